@@ -1,0 +1,1 @@
+"""Compare LLM inference engines on equal work."""

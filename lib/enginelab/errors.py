@@ -1,0 +1,17 @@
+"""Errors whose message is written for the user."""
+
+
+class LabError(Exception):
+    """A failure that its message explains in full."""
+
+    def _render_traceback_(self) -> list[str]:
+        # IPython shows this in place of a traceback.
+        return [f"{type(self).__name__}: {self}"]
+
+
+class InputError(LabError):
+    """The input was refused. Nothing was launched or changed."""
+
+
+class LaunchError(LabError):
+    """An arm cannot be measured. The study goes on without it."""

@@ -1,0 +1,30 @@
+"""Where the notebooks, the bundled studies, the cache and new runs are."""
+
+import os
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent
+# An editable install imports from lib/, beside which the checkout's notebooks are the live ones.
+_ROOT = _PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parents[1]
+
+QUICK_START = "cpu-quickstart"
+
+
+def notebooks() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((_ROOT / "notebooks").glob("*.ipynb"))}
+
+
+def studies() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((_ROOT / "notebooks" / "studies").glob("*.yaml"))}
+
+
+def cache_dir() -> Path:
+    if chosen := os.environ.get("ENGINELAB_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "enginelab"
+
+
+def runs_dir() -> Path:
+    """One place for a whole checkout, since JupyterLab starts its kernels in notebooks/."""
+    here = Path.cwd()
+    return (_ROOT if here.is_relative_to(_ROOT) else here) / "runs"

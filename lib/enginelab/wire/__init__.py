@@ -1,0 +1,1 @@
+"""Bytes to events. Nothing here does I/O or reads a clock."""
