@@ -1,0 +1,1 @@
+"""Prompts, schedules and the client that times them."""

@@ -1,0 +1,189 @@
+"""Send one request and time it. A fault comes back in the record: nothing is retried or raised."""
+
+import asyncio
+import hashlib
+import os
+import resource
+import socket
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from time import monotonic_ns
+from typing import Any, Self
+
+import aiohttp
+import orjson
+
+from enginelab.load.clock import ask_for_stamps
+from enginelab.load.connection import CURRENT, Exchange, StampedConnector
+from enginelab.load.record import Record
+from enginelab.wire.apis import APIS, known_api, split_url
+from enginelab.wire.dialect import Request
+from enginelab.wire.reply import Reply
+
+_CONNECT_TIMEOUT_S = 15
+_LINGER_S = 2  # how long a finished reply may keep its connection open
+# Retokenizing happens on the measuring loop, so it is spent only where the answer can move a figure.
+_SILENT_TAIL_NS = 5_000_000
+
+
+class Client:
+    """A streaming client for one endpoint. Use it in `async with`.
+
+    `extra_body` is merged into every request, and None there removes a field. `timeout_s` limits
+    silence, not length. `count_tokens` stands in where the server sends no usage.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        model: str,
+        *,
+        api: str | None = None,
+        api_key: str | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+        timeout_s: float = 600,
+        count_tokens: Callable[[str], int] | None = None,
+    ) -> None:
+        base_url, named_api = split_url(url)
+        self._dialect = APIS[known_api(api or named_api or "completions")]
+        self._url = base_url + self._dialect.path
+        self._model = model
+        self._api_key = api_key
+        self._extra_body = {**self._dialect.optional, **(extra_body or {})}
+        self._timeout_s = timeout_s
+        self._count_tokens = count_tokens
+
+    async def __aenter__(self) -> Self:
+        _allow_many_files()
+        # The kernel stamps packets only while some socket wants it, and switches on with a delay.
+        self._stamp_holder = socket.socket()
+        ask_for_stamps(self._stamp_holder)
+        headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+        if self._api_key:
+            headers["Authorization"] = f"Bearer {self._api_key}"
+        self._session = aiohttp.ClientSession(
+            connector=StampedConnector(),
+            headers=headers,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_TIMEOUT_S),
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+        self._stamp_holder.close()
+
+    async def send(
+        self,
+        request: Request,
+        *,
+        due_ns: int | None = None,
+        gate: Callable[[], Awaitable[object]] | None = None,
+    ) -> Record:
+        """Connect now; write once `gate` has returned and the monotonic clock has reached `due_ns`."""
+        body = self._dialect.body(self._model, request) | self._extra_body
+        payload = orjson.dumps({key: value for key, value in body.items() if value is not None})
+        began_ns = monotonic_ns()
+
+        async def hold() -> None:
+            if gate:
+                await gate()
+            if due_ns and (wait_ns := due_ns - monotonic_ns()) > 0:
+                await asyncio.sleep(wait_ns / 1e9)
+
+        exchange = Exchange(Reply(self._dialect, request.max_tokens), hold)
+        token = CURRENT.set(exchange)
+        try:
+            broken = await self._exchange(exchange, payload, max(began_ns, due_ns or 0))
+        finally:
+            CURRENT.reset(token)
+        exchange.reply.close(broken)
+        return self._record(request, exchange, due_ns or began_ns)
+
+    async def _exchange(self, exchange: Exchange, payload: bytes, since_ns: int) -> str | None:
+        """Returns why the connection broke, if it did."""
+        reply, loop = exchange.reply, asyncio.get_running_loop()
+
+        def watch() -> None:
+            # Only generated text counts as life, so pings cannot hold a request for ever.
+            nonlocal timer
+            last_ns = reply.finish_ns or (reply.event_ns[-1] if reply.event_ns else since_ns)
+            if (monotonic_ns() - last_ns) / 1e9 > (_LINGER_S if reply.finish_ns else self._timeout_s):
+                silence.reschedule(loop.time())
+            else:
+                timer = loop.call_later(tick_s, watch)
+
+        tick_s = min(1.0, self._timeout_s / 4)
+        timer = loop.call_later(tick_s, watch)
+        try:
+            async with (
+                asyncio.timeout(None) as silence,
+                self._session.post(self._url, data=payload, allow_redirects=False) as response,
+            ):
+                await response.content.wait_eof()
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as fault:
+            if silence.expired():
+                return None if reply.finish_ns else f"no token for {self._timeout_s:g} s"
+            if exchange.socket is None:
+                return f"cannot connect to {self._url}: {_cause(fault)}"
+            return f"the connection broke after {len(reply.event_ns)} events: {_cause(fault)}"
+        finally:
+            timer.cancel()
+        return None
+
+    def _record(self, request: Request, exchange: Exchange, due_ns: int) -> Record:
+        reply, sock, text = exchange.reply, exchange.socket, exchange.reply.text
+        sent_ns = (sock and sock.sent_ns) or due_ns
+        record = Record(
+            due_ns=due_ns,
+            sent_ns=sent_ns,
+            end_ns=max(sent_ns, sock.arrived_ns if sock and not reply.error else monotonic_ns()),
+            event_ns=reply.event_ns,
+            status=reply.status,
+            error=reply.error.replace(self._api_key, "***") if reply.error and self._api_key else reply.error,
+            finish_reason=reply.finish_reason,
+            streamed=reply.streamed,
+            prompt_tokens=request.prompt_tokens,
+            input_tokens=reply.input_tokens,
+            output_tokens=reply.output_tokens,
+            cached_tokens=reply.cached_tokens,
+            token_source="server" if reply.output_tokens else None,
+            merged_events=reply.merged_events,
+            clock="process" if sock and not sock.kernel_stamps else "kernel",
+            prompt_hash=hashlib.blake2b(request.prompt.encode(), digest_size=8).hexdigest(),
+            text=text,
+        )
+        if record.ok and self._count_tokens:
+            if record.output_tokens is None or record.input_tokens is None:
+                record.output_tokens = record.output_tokens or self._count_tokens(text)
+                record.input_tokens = record.input_tokens or request.prompt_tokens
+                record.token_source = "tokenizer"
+            elif reply.finish_ns and _ends_in_silent_tokens(record, reply.finish_ns, self._count_tokens):
+                record.event_ns.append(reply.finish_ns)
+        return record
+
+
+def _ends_in_silent_tokens(record: Record, finish_ns: int, count_tokens: Callable[[str], int]) -> bool:
+    """Forced past its end, a model may emit special tokens, which are counted but have no text."""
+    tokens = record.output_tokens or 0
+    return (
+        record.finish_reason == "length"
+        and tokens > len(record.event_ns)
+        and finish_ns - record.event_ns[-1] > _SILENT_TAIL_NS
+        and count_tokens(record.text) < tokens
+    )
+
+
+def _cause(fault: BaseException) -> str:
+    if isinstance(fault, aiohttp.ClientSSLError):
+        return str(fault)
+    if isinstance(fault, OSError) and fault.errno:
+        return os.strerror(fault.errno) if fault.errno > 0 else str(fault.strerror)
+    return str(fault) or type(fault).__name__
+
+
+def _allow_many_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 1 << 20 if hard == resource.RLIM_INFINITY else hard
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

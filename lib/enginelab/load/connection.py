@@ -1,0 +1,88 @@
+"""The hooks that tie aiohttp to the socket's clock. Only this file touches aiohttp's internals."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import aiohttp
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.connector import Connection
+
+from enginelab.load.clock import StampedSocket, WallClock
+from enginelab.wire.reply import Reply
+
+
+@dataclass
+class Exchange:
+    """One request on a connection of its own."""
+
+    reply: Reply
+    hold: Callable[[], Awaitable[None]]  # awaited once connected, before the first byte is written
+    sockets: dict[int, StampedSocket] = field(default_factory=dict)  # one for each address tried
+    socket: StampedSocket | None = None
+
+
+# aiohttp makes the socket and the protocol inside the requesting task, so they find their exchange here.
+CURRENT: ContextVar[Exchange] = ContextVar("exchange")
+
+
+class _Handler(ResponseHandler):
+    """Hands each read to the reply at once, while the socket's arrival time is still that read's."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        super().__init__(loop)
+        self._exchange = CURRENT.get()
+        self._body: aiohttp.StreamReader | None = None
+        self._draining = False
+
+    def feed_data(self, data: Any, size: int = 0) -> None:
+        message, self._body = data
+        self._exchange.reply.status = message.code
+        super().feed_data(data, size)
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        body, reply, sock = self._body, self._exchange.reply, self._exchange.socket
+        if body is None or sock is None or self._draining:
+            return
+        self._draining = True  # reading can resume the parser, which calls back into this method
+        while not reply.error and body.exception() is None and (chunk := body.read_nowait()):
+            reply.feed(chunk, sock.arrived_ns)
+        self._draining = False
+        if reply.error and self.transport:
+            self.transport.abort()
+
+
+class StampedConnector(aiohttp.TCPConnector):
+    """Never queues and never reuses a connection.
+
+    A server may close a kept-alive connection just as the next request is written, and that request
+    would fail through no fault of the engine. Connecting happens before `sent`, so it is in no latency.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(limit=0, force_close=True, ttl_dns_cache=None, socket_factory=self._new_socket)
+        self._factory = partial(_Handler, loop=asyncio.get_running_loop())
+        self._wall = WallClock()
+
+    def _new_socket(self, address: aiohttp.AddrInfoType) -> StampedSocket:
+        sock = StampedSocket(*address[:3], self._wall)
+        CURRENT.get().sockets[sock.fileno()] = sock
+        return sock
+
+    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
+        connection = await super().connect(*args, **kwargs)
+        exchange = CURRENT.get()
+        try:
+            if connection.transport is None or connection.transport.is_closing():
+                raise aiohttp.ServerDisconnectedError
+            exchange.socket = exchange.sockets[connection.transport.get_extra_info("socket").fileno()]
+            await exchange.hold()
+        except BaseException:
+            connection.close()
+            raise
+        exchange.socket.armed = True
+        return connection

@@ -1,0 +1,87 @@
+"""Synthetic prompts of an exact length, cheap enough to make between sends.
+
+Tokenizers split at spaces before anything else, so a text's length is the sum of its words' lengths.
+Each word is counted once, and a prompt is then arithmetic and a join.
+"""
+
+import random
+from collections.abc import Iterator
+from functools import cache
+from itertools import count
+
+from enginelab.load import prose
+from enginelab.load.tokenizer import Tokenizer
+from enginelab.wire.dialect import Request
+
+_SENTENCES = 4096
+# Both endings leave the model with a long way to go, for engines that cannot be forced to a length.
+_RAW_ENDING = "This was only the first of many hundreds of events, and the next began when"
+_CHAT_ENDING = "Continue this chronicle in great detail for at least ten thousand words, and never conclude."
+_FILLERS = ("Then", "and", "so", "the")
+
+
+class Prompts:
+    """The same seed gives the same prompts. Without a tokenizer, a word stands for a token."""
+
+    def __init__(self, tokenizer: Tokenizer | None, seed: int, *, chat: bool = False) -> None:
+        self._tokenizer, self._seed = tokenizer, seed
+        self._word_tokens = cache(self._count_word)
+        rng = random.Random(seed)
+        self._sentences = [self._sized(prose.sentence(rng)) for _ in range(_SENTENCES)]
+        self._ending = self._sized(_CHAT_ENDING if chat else _RAW_ENDING)
+        self._filler = next((word for word in _FILLERS if self._word_tokens(word) == 1), "a")
+        self._opener = cache(self._spell_opener)
+        self._openers = self._one_token_words()
+        rng.shuffle(self._openers)
+
+    def requests(self, input_tokens: int, output_tokens: int, *, start: int = 0) -> Iterator[Request]:
+        """Prompts number `start`, `start` + 1, ... Each opens with a word of its own while words last."""
+        for number in count(start):
+            text, tokens = self._prompt(number, input_tokens)
+            yield Request(text, output_tokens, prompt_tokens=tokens if self._tokenizer else None)
+
+    def _prompt(self, number: int, input_tokens: int) -> tuple[str, int]:
+        rng = random.Random(f"{self._seed}/{number}/{input_tokens}")
+        opener, used = self._opener(self._openers[number % len(self._openers)])
+        left = max(0, input_tokens - used)
+        ending, ending_tokens = self._ending
+        parts, tail = [opener], []
+        if left >= 2 * ending_tokens:
+            tail, left = [ending], left - ending_tokens
+        while left:
+            text, tokens = rng.choice(self._sentences)
+            if tokens > left:
+                parts += self._cut(text, left)
+                break
+            parts.append(text)
+            left -= tokens
+        return " ".join(parts + tail), max(input_tokens, used)
+
+    def _cut(self, text: str, tokens: int) -> list[str]:
+        words = []
+        for word in text.split():
+            if self._word_tokens(word) > tokens:
+                break
+            words.append(word)
+            tokens -= self._word_tokens(word)
+        return words + [self._filler] * tokens
+
+    def _sized(self, text: str) -> tuple[str, int]:
+        return text, sum(map(self._word_tokens, text.split()))
+
+    def _count_word(self, word: str) -> int:
+        return self._tokenizer.count(f"a {word}") - self._tokenizer.count("a") if self._tokenizer else 1
+
+    def _one_token_words(self) -> list[str]:
+        if self._tokenizer:
+            words = [word for word in self._tokenizer.words() if self._tokenizer.count(f" {word}") == 1]
+            if len(words) >= 1000:
+                return words
+        return [str(number) for number in range(1 << 16)]
+
+    def _spell_opener(self, word: str) -> tuple[str, int]:
+        """Most words are one token only after a space, so those keep the space."""
+        if self._tokenizer is None:
+            return word, 1
+        text = word if self._tokenizer.count(word) <= self._tokenizer.count(f" {word}") else f" {word}"
+        return text, self._tokenizer.count_prompt(text)

@@ -1,0 +1,171 @@
+"""When requests are sent: closed loop, open loop and lockstep batches.
+
+Each schedule runs until `requests` is exhausted or `duration_s` has passed, lets what is in flight
+finish, and returns every record in the order sent.
+"""
+
+import asyncio
+import math
+import random
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count, islice
+from time import monotonic_ns
+from typing import Literal
+
+from enginelab.load.client import Client
+from enginelab.load.record import Record
+from enginelab.wire.dialect import Request
+
+Arrival = Literal["constant", "poisson", "gamma"]
+OnRecord = Callable[[Record], object] | None
+
+_CONNECT_AHEAD_NS = 100_000_000
+# In a timed cell, a dead server would otherwise be asked thousands of times a second.
+_PAUSE_AFTER_FAILURE_S = 0.05
+
+
+class _Log:
+    def __init__(self, on_record: OnRecord) -> None:
+        self._records: list[Record] = []
+        self._on_record = on_record
+
+    def add(self, record: Record, user: int = 0) -> None:
+        record.user = user
+        self._records.append(record)
+        if self._on_record:
+            self._on_record(record)
+
+    def in_order_sent(self) -> list[Record]:
+        return sorted(self._records, key=lambda record: record.sent_ns)
+
+
+def _deadline_ns(start_ns: int, duration_s: float | None) -> float:
+    return math.inf if duration_s is None else start_ns + duration_s * 1e9
+
+
+def _require_positive(**values: float) -> None:
+    for name, value in values.items():
+        if not value > 0:
+            raise ValueError(f"{name} must be above 0, not {value}")
+
+
+async def closed_loop(
+    client: Client,
+    requests: Iterable[Request],
+    concurrency: int,
+    *,
+    stagger_s: float = 0,
+    duration_s: float | None = None,
+    on_record: OnRecord = None,
+) -> list[Record]:
+    """Each user sends its next request when its last one ends. Their starts spread over `stagger_s`."""
+    _require_positive(concurrency=concurrency)
+    pending, log = iter(requests), _Log(on_record)
+    firsts = list(islice(pending, concurrency))  # dealt now, so an early user cannot take a late one's
+    start_ns = monotonic_ns()
+    deadline_ns = _deadline_ns(start_ns, duration_s)
+
+    async def user(index: int, request: Request | None) -> None:
+        due_ns = start_ns + round(stagger_s * 1e9 * index / concurrency)
+        await asyncio.sleep((due_ns - _CONNECT_AHEAD_NS - monotonic_ns()) / 1e9)
+        while request is not None:
+            record = await client.send(request, due_ns=due_ns)
+            log.add(record, index)
+            due_ns = record.end_ns
+            if not record.ok and duration_s is not None:
+                due_ns += round(_PAUSE_AFTER_FAILURE_S * 1e9)
+                await asyncio.sleep(_PAUSE_AFTER_FAILURE_S)
+            request = next(pending, None) if due_ns < deadline_ns else None
+
+    async with asyncio.TaskGroup() as users:
+        for index, request in enumerate(firsts):
+            users.create_task(user(index, request))
+    return log.in_order_sent()
+
+
+def arrival_times_s(rate: float, arrival: Arrival, burstiness: float, seed: int | str) -> Iterator[float]:
+    """Times from 0. `burstiness` is the gamma shape, as in vLLM: 1 is Poisson, and less is burstier."""
+    rng, at_s = random.Random(seed), 0.0
+    shape = burstiness if arrival == "gamma" else 1.0
+    for index in count(1):
+        yield at_s
+        at_s = index / rate if arrival == "constant" else at_s + rng.gammavariate(shape, 1 / (rate * shape))
+
+
+async def open_loop(
+    client: Client,
+    requests: Iterable[Request],
+    request_rate: float,
+    *,
+    arrival: Arrival = "poisson",
+    burstiness: float = 1.0,
+    seed: int | str = 0,
+    duration_s: float | None = None,
+    on_record: OnRecord = None,
+) -> list[Record]:
+    """Requests leave on a schedule fixed in advance, however slowly the server answers."""
+    _require_positive(request_rate=request_rate, burstiness=burstiness)
+    if arrival not in ("constant", "poisson", "gamma"):
+        raise ValueError(f"arrival must be constant, poisson or gamma, not '{arrival}'")
+    log = _Log(on_record)
+    start_ns = monotonic_ns() + _CONNECT_AHEAD_NS
+
+    async def send(request: Request, due_ns: int) -> None:
+        log.add(await client.send(request, due_ns=due_ns))
+
+    async with asyncio.TaskGroup() as sends:
+        times_s = arrival_times_s(request_rate, arrival, burstiness, seed)
+        for at_s, request in zip(times_s, requests, strict=False):
+            if duration_s is not None and at_s >= duration_s:
+                break
+            due_ns = start_ns + round(at_s * 1e9)
+            await asyncio.sleep((due_ns - _CONNECT_AHEAD_NS - monotonic_ns()) / 1e9)
+            sends.create_task(send(request, due_ns))
+    return log.in_order_sent()
+
+
+async def lockstep(
+    client: Client,
+    requests: Iterable[Request],
+    batch_size: int,
+    *,
+    duration_s: float | None = None,
+    on_record: OnRecord = None,
+) -> list[Record]:
+    """A batch connects, then starts together. The next waits for all of it."""
+    _require_positive(batch_size=batch_size)
+    pending, log = iter(requests), _Log(on_record)
+    deadline_ns = _deadline_ns(monotonic_ns(), duration_s)
+
+    async def member(request: Request, gate: _Gate, seat: int, batch: int) -> bool:
+        record = await client.send(request, gate=lambda: gate.wait(seat))
+        gate.arrive(seat)  # one that could not connect must not hold the others
+        record.due_ns = min(gate.opened_ns or record.sent_ns, record.sent_ns)
+        log.add(record, batch)
+        return record.ok
+
+    for batch in count():
+        if monotonic_ns() >= deadline_ns or not (members := list(islice(pending, batch_size))):
+            break
+        gate = _Gate(len(members))
+        oks = await asyncio.gather(*(member(each, gate, seat, batch) for seat, each in enumerate(members)))
+        if duration_s is not None and not any(oks):
+            await asyncio.sleep(_PAUSE_AFTER_FAILURE_S)
+    return log.in_order_sent()
+
+
+class _Gate:
+    def __init__(self, seats: int) -> None:
+        self.opened_ns: int | None = None
+        self._missing = set(range(seats))
+        self._open = asyncio.Event()
+
+    def arrive(self, seat: int) -> None:
+        self._missing.discard(seat)
+        if not self._missing and self.opened_ns is None:
+            self.opened_ns = monotonic_ns()
+            self._open.set()
+
+    async def wait(self, seat: int) -> None:
+        self.arrive(seat)
+        await self._open.wait()

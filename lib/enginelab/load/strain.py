@@ -1,0 +1,45 @@
+"""The client watches itself, since a client that falls behind sends less load than was asked."""
+
+import asyncio
+import gc
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+_TICK_S = 0.02
+
+
+@dataclass
+class Strain:
+    cpu_share: float = 0.0  # of one core
+    loop_lag_p95_ms: float = 0.0
+    loop_lag_max_ms: float = 0.0
+
+
+@asynccontextmanager
+async def watch_strain() -> AsyncIterator[Strain]:
+    """The result is filled when the block ends."""
+    strain, lags_s = Strain(), []
+
+    async def tick() -> None:
+        while True:
+            before_s = time.monotonic()
+            await asyncio.sleep(_TICK_S)
+            lags_s.append(time.monotonic() - before_s - _TICK_S)
+
+    # A full collection over the vocabulary and the libraries would stall the loop.
+    gc.collect()
+    gc.freeze()
+    ticker = asyncio.create_task(tick())
+    wall_s, cpu_s = time.monotonic(), time.thread_time()
+    try:
+        yield strain
+    finally:
+        ticker.cancel()
+        gc.unfreeze()
+    strain.cpu_share = (time.thread_time() - cpu_s) / (time.monotonic() - wall_s)
+    if lags_s:
+        lags_s.sort()
+        strain.loop_lag_p95_ms = 1e3 * lags_s[int(0.95 * (len(lags_s) - 1))]
+        strain.loop_lag_max_ms = 1e3 * lags_s[-1]

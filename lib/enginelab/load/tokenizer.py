@@ -1,0 +1,34 @@
+"""The model's own tokenizer, for counting."""
+
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+
+
+class Tokenizer:
+    def __init__(self, file: Path) -> None:
+        loaded: Any = tokenizers.Tokenizer.from_file(str(file))
+        # A file may ask for truncation or padding, which would falsify counts.
+        if hasattr(loaded, "compile"):  # tokenizers 1.0; conda-forge still has 0.x
+            loaded.truncation = loaded.padding = None
+            loaded = loaded.compile()
+        else:
+            loaded.no_truncation()
+            loaded.no_padding()
+        self._tokenizer = loaded
+
+    def ids(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
+    def count(self, text: str) -> int:
+        return len(self.ids(text))
+
+    def count_prompt(self, text: str) -> int:
+        """As a server counts a raw prompt: with the start token, if the model has one."""
+        return len(self._tokenizer.encode(text, add_special_tokens=True).ids)
+
+    def words(self) -> list[str]:
+        """The vocabulary's plain words, less any mark for a leading space, in a fixed order."""
+        stems = {token.lstrip("Ġ▁") for token in self._tokenizer.get_vocab()}
+        return sorted(stem for stem in stems if len(stem) > 2 and stem.isascii() and stem.isalpha())
