@@ -1,0 +1,1 @@
+"""Raw records to tables, checks and verdicts."""

@@ -1,0 +1,1 @@
+"""Ways to run a program. Nothing here knows about engines."""

@@ -1,0 +1,1 @@
+"""The run directory, where measuring and analysis meet. See docs/run-format.md."""

@@ -1,0 +1,185 @@
+"""A study: which arms, under which loads, how often."""
+
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import field_validator, model_validator
+
+from enginelab import resources
+from enginelab.study.arm import Arm, Launch, Shared
+from enginelab.study.point import AXES, Point
+from enginelab.study.values import Amount, Amounts, Count, Counts, Lower, Name, Seconds, Spread, Whole
+from enginelab.text import slug, unknown
+from enginelab.wire.apis import split_url
+
+MAX_CELLS = 10_000
+MAX_USERS = 16_384
+PERCENTILES = (50, 90, 95, 99)
+LATENCIES = ("ttft", "tpot", "latency")
+SLO_KEYS = [f"{metric}_p{percentile}_ms" for metric in LATENCIES for percentile in PERCENTILES]
+GGUF_ENGINES = ("llama.cpp", "ollama")
+
+
+class Study(Shared):
+    notebook: Name = "engine_comparison"
+    name: Name | None = None
+    out: Name | None = None
+    arms: dict[Name, Arm]
+    baseline: Name | None = None
+
+    concurrency: Counts | None = None
+    batch_size: Counts | None = None
+    request_rate: Amounts | None = None
+    arrival: Annotated[Literal["constant", "poisson", "gamma"], Lower] = "poisson"
+    burstiness: Amount = 1.0
+    input_tokens: Counts = [512]
+    output_tokens: Counts = [256]
+    tokenizer: Name | None = None
+    seed: Whole | None = None
+
+    requests: Count | None = None
+    duration_s: Seconds | None = None
+    warmup_requests: Whole | None = None
+    repeats: Count = 3
+    relaunch: bool = True
+    smoke: bool = False
+    timeout_s: Seconds = 600
+    startup_timeout_s: Seconds = 1800
+
+    slo: dict[str, Amount] = {}
+    margin_percent: Spread = 2.0
+    gpu_price_per_hour: Amount | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_unset(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {
+            key: value for key, value in given.items() if value is not None or key not in cls.model_fields
+        }
+
+    @field_validator("slo")
+    @classmethod
+    def _known_limits(cls, slo: dict[str, float]) -> dict[str, float]:
+        for key in slo.keys() - SLO_KEYS:
+            raise ValueError(unknown("limit", key, SLO_KEYS))
+        return slo
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.notebook not in resources.notebooks():
+            raise ValueError(unknown("notebook", self.notebook, resources.notebooks()))
+        if not self.arms:
+            raise ValueError("`arms` is empty")
+        if self.baseline and self.baseline not in self.arms:
+            raise ValueError(unknown("baseline arm", self.baseline, self.arms))
+        if len(axes := [axis for axis in AXES if getattr(self, axis)]) > 1:
+            raise ValueError(f"a study sweeps one kind of load, not both `{axes[0]}` and `{axes[1]}`")
+        if self.requests and self.duration_s:
+            raise ValueError("give `requests` or `duration_s`, not both")
+        if self.burstiness != 1 and self.arrival != "gamma":
+            raise ValueError("`burstiness` needs `arrival: gamma`")
+        if self.arrival != "poisson" and not self.request_rate:
+            raise ValueError("`arrival` needs `request_rate`")
+        if max(self.levels) > MAX_USERS:
+            raise ValueError(f"{self.axis}: {max(self.levels):,g} is over the limit of {MAX_USERS:,}")
+        cells = len(self.arms) * len(self.levels) * len(self.input_tokens) * len(self.output_tokens)
+        if cells > MAX_CELLS:
+            raise ValueError(f"the study has {cells:,} cells, and the limit is {MAX_CELLS:,}")
+        for name, arm in self.resolved_arms.items():
+            self._check_arm(name, arm)
+        return self
+
+    def _check_arm(self, name: str, arm: Arm) -> None:
+        if not arm.model:
+            raise ValueError(f"`model` is required: the arm '{name}' has none")
+        if not arm.url and not re.match(r"[\w./~]", arm.model):
+            raise ValueError(f"'{arm.model}' is neither a folder nor the name of a Hub model")
+        if arm.context and self.longest_tokens > arm.context:
+            raise ValueError(
+                f"input plus output is {self.longest_tokens:,} tokens, "
+                f"more than the context of {arm.context:,} for the arm '{name}'"
+            )
+        if arm.gpus and arm.tp and len(arm.gpus) != arm.tp:
+            raise ValueError(
+                f"the arm '{name}' has tp {arm.tp}, but `gpus` lists {len(arm.gpus)}; "
+                f"`gpus` holds indexes, such as {list(range(min(arm.tp, 8)))}"
+            )
+
+    @cached_property
+    def resolved_arms(self) -> dict[str, Arm]:
+        """Each arm with what it inherits. An arm's explicit null takes an inherited setting away."""
+        return {name: self._resolve(arm) for name, arm in self.arms.items()}
+
+    def _resolve(self, arm: Arm) -> Arm:
+        keys = set(Shared.model_fields) - arm.model_fields_set
+        if arm.url:
+            keys -= set(Launch.model_fields)
+        elif arm.engine not in GGUF_ENGINES:
+            keys -= {"gguf"}
+        elif arm.gguf or ("gguf" in keys and self.gguf):
+            keys -= {"dtype", "quantization"}  # the file decides both
+        if arm.model and arm.model != self.model:
+            keys -= {"revision"}
+        if arm.executable or (arm.image and self.runtime in ("local", "conda")):
+            keys -= {"runtime"}
+        settings = {key: getattr(self, key) for key in keys}
+        settings |= {key: getattr(self, key) | getattr(arm, key) for key in ("headers", "extra_body")}
+        if arm.url:
+            url, api = split_url(arm.url)
+            settings |= {"url": url, "api": arm.api or api or self.api}
+        return arm.model_copy(update=settings)
+
+    @property
+    def axis(self) -> str:
+        return next((axis for axis in AXES if getattr(self, axis)), "concurrency")
+
+    @property
+    def levels(self) -> list[Any]:
+        return getattr(self, self.axis) or [1]
+
+    @property
+    def longest_tokens(self) -> int:
+        return max(self.input_tokens) + max(self.output_tokens)
+
+    @property
+    def points(self) -> list[Point]:
+        if self.smoke:
+            return [Point(self.axis, min(self.levels[0], 2), min(*self.input_tokens, 32), 8)]
+        return [
+            Point(self.axis, level, input_tokens, output_tokens)
+            for input_tokens in self.input_tokens
+            for output_tokens in self.output_tokens
+            for level in self.levels
+        ]
+
+    @property
+    def rounds(self) -> int:
+        return 1 if self.smoke else self.repeats
+
+    def requests_at(self, point: Point) -> int | None:
+        """None if the cell is bounded by time."""
+        if self.smoke:
+            return 2
+        if self.duration_s:
+            return None
+        if point.axis == "request_rate":
+            return self.requests or max(20, round(30 * point.level))
+        requests = self.requests or max(10, 5 * point.users)
+        return requests + -requests % point.users if point.axis == "batch_size" else requests
+
+    @property
+    def title(self) -> str:
+        return self.name or Path(next(iter(self.resolved_arms.values())).model or "").name
+
+    @property
+    def directory(self) -> Path:
+        return Path(self.out).expanduser().absolute() if self.out else resources.runs_dir() / slug(self.title)
+
+    def parameters(self) -> dict[str, Any]:
+        """Plain values that parse to this study again."""
+        arms = {name: arm.model_dump(mode="json", exclude_unset=True) for name, arm in self.arms.items()}
+        return self.given() | {"arms": arms}
