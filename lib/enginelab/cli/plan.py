@@ -1,0 +1,61 @@
+"""The `plan` command."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from enginelab.errors import InputError
+
+
+def plan(
+    model: Annotated[str, typer.Option("--model", "-m", help="A Hub id, a folder or a config.json.")],
+    gpu: Annotated[str, typer.Option(help="Such as a100-80-sxm, h100-sxm, h100-nvl or h200.")],
+    context: Annotated[str, typer.Option(metavar="N", help="Tokens in a sequence, such as 8192 or 128k.")],
+    tp: Annotated[str, typer.Option(metavar="N", help="GPUs that share the model.")] = "1",
+    quantization: Annotated[
+        str | None, typer.Option(help="fp8, awq, gptq, nvfp4 or a GGUF type. Default: as stored.")
+    ] = None,
+    kv_dtype: Annotated[str | None, typer.Option(help="fp8, int8, q8_0 or q4_0. Default: 16 bits.")] = None,
+    concurrency: Annotated[str | None, typer.Option(metavar="N", help="Users, for speed figures.")] = None,
+    input_tokens: Annotated[str | None, typer.Option(metavar="N", help="In each prompt.")] = None,
+    output_tokens: Annotated[str | None, typer.Option(metavar="N", help="In each reply.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Work out memory and speed from arithmetic alone, with no GPU."""
+    from enginelab import sizing
+    from enginelab.sizing.summary import Plan
+    from enginelab.weights.config import read_config
+
+    card, tokens, gpus = sizing.find_gpu(gpu), _count("--context", context), _count("--tp", tp)
+    flags = {"--concurrency": concurrency, "--input-tokens": input_tokens, "--output-tokens": output_tokens}
+    counts = [_count(flag, value) for flag, value in flags.items() if value is not None]
+    if 0 < len(counts) < len(flags):
+        raise InputError(f"speed figures need all of {', '.join(flags)}")
+    load = sizing.Load(counts[0], counts[1], counts[2]) if counts else None
+    if (needed := sum(counts[1:])) > tokens:
+        raise InputError(f"input plus output is {needed:,} tokens, more than the context of {tokens:,}")
+    found = read_config(model)
+    deployment = sizing.deploy(
+        found.config,
+        card,
+        tp=gpus,
+        quantization=quantization,
+        kv_dtype=kv_dtype,
+        checkpoint_bytes=found.checkpoint_bytes,
+    )
+    answer = Plan(deployment, tokens, load)
+    print(json.dumps(answer.values(), indent=2) if as_json else answer.text())
+
+
+def _count(flag: str, value: str) -> int:
+    from pydantic import TypeAdapter, ValidationError
+
+    from enginelab.study.values import Count
+
+    try:
+        return TypeAdapter[int](Count).validate_python(value)
+    except ValidationError:
+        raise InputError(
+            f"{flag}: expected a whole number from 1 to {1 << 24:,}, not {value!r:.40}"
+        ) from None

@@ -1,0 +1,98 @@
+"""A model's config.json, read key by key. What is missing or not understood is refused."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from enginelab.errors import InputError
+from enginelab.text import inert
+
+FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
+_MAX_LAYERS = 1024
+
+# A key that matches, and is set, announces layers whose cache or weights follow other rules.
+_FOREIGN = {
+    r"mamba_(?!ssm_dtype).*|ssm_.*|state_size|hybrid_override_pattern|attn_layer_.*": "state-space layers",
+    r"layers_block_type|block_types|block_configs|attn_type_list|hybrid_layer_pattern|full_attn_idxs"
+    r"|num_key_value_heads_per_layer|swa_.*|attention_layers": "layers of mixed kinds",
+    r"linear_attn_config|conv_L_cache": "another kind of recurrent layer",
+    r"attention_chunk_size": "chunked attention",
+    r"index_topk|compress_ratios|sparse_attention_config": "sparse attention",
+    r"cross_attention_layers|is_encoder_decoder|type_vocab_size": "an encoder or cross-attention",
+    r"num_kv_shared_layers|use_cla": "layers that share a cache",
+    r"hidden_size_per_layer_input": "per-layer embeddings",
+    r"multi_query|multi_query_attention|num_kv_heads": "KV heads under another name",
+    r"moe_num_experts|moe_topk|moe_k|zero_expert_num": "another kind of expert layer",
+}
+
+
+class Keys:
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        # Some keys stay at the top when the rest move under text_config.
+        self._values = dict(config) | section(config, "text_config")
+
+    def get(self, name: str) -> Any:
+        return self._values.get(name)
+
+    def optional(self, *names: str) -> int:
+        """The first of these keys that is set, or 0."""
+        for name in names:
+            value = self.get(name)
+            if value is not None and (type(value) is not int or not 0 <= value < 1 << 31):
+                raise InputError(f"the config's `{name}` should be a whole number, not {value!r:.40}")
+            if value:
+                return int(value)
+        return 0
+
+    def required(self, *names: str) -> int:
+        if value := self.optional(*names):
+            return value
+        raise InputError(f"the config gives no `{names[0]}`, so the model's size cannot be worked out")
+
+    def refuse_foreign(self) -> None:
+        for pattern, what in _FOREIGN.items():
+            for name, value in self._values.items():
+                if value and re.fullmatch(pattern, name):
+                    raise InputError(f"the config's `{inert(name)}` means {what}, which cannot be sized")
+
+    def layer_kinds(self) -> list[str]:
+        layers = self.required("num_hidden_layers")
+        if layers > _MAX_LAYERS:
+            raise InputError(f"the config has {layers:,} layers, and the limit is {_MAX_LAYERS:,}")
+        if (kinds := self.get("layer_types")) is None:
+            return self._implied_kinds(layers)
+        if not isinstance(kinds, list) or len(kinds) != layers:
+            raise InputError(f"the config's `layer_types` should list its {layers} layers")
+        for kind in kinds:
+            if kind not in (FULL, SLIDING, LINEAR):
+                raise InputError(
+                    f"layers of the kind {kind!r:.60} cannot be sized; "
+                    f"the known kinds are {FULL}, {SLIDING} and {LINEAR}"
+                )
+        return kinds
+
+    def _implied_kinds(self, layers: int) -> list[str]:
+        def every(period: int, other: str) -> list[str]:
+            return [other if (index + 1) % period else FULL for index in range(layers)]
+
+        if period := self.optional("full_attention_interval"):
+            return every(period, LINEAR)
+        if self.get("linear_num_value_heads"):
+            raise InputError("the config has linear attention, but no `layer_types` to say in which layers")
+        if self.get("use_sliding_window") is False or not self.optional("sliding_window"):
+            return [FULL] * layers
+        if period := self.optional("sliding_window_pattern"):
+            return every(period, SLIDING)
+        if self.get("cache_implementation") == "hybrid" or self.get("query_pre_attn_scalar"):
+            raise InputError(
+                "only some layers have a window, and the config has no `layer_types` to say which"
+            )
+        first = self.optional("max_window_layers")
+        return [SLIDING if index >= first else FULL for index in range(layers)]
+
+
+def section(config: Mapping[str, Any], name: str) -> dict[str, Any]:
+    value = config.get(name) or {}
+    if not isinstance(value, Mapping):
+        raise InputError(f"the config's `{name}` should hold keys with values, not {value!r:.40}")
+    return dict(value)

@@ -1,0 +1,193 @@
+"""A model's matrices and caches, worked out from its config.
+
+Norms and biases of small size are counted where every model has them, and otherwise left out.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from enginelab.errors import InputError
+from enginelab.sizing.keys import LINEAR, SLIDING, Keys, section
+
+Role = Literal["linear", "experts", "small", "embedding", "head", "vision"]
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str  # as in a checkpoint, so that a quantization_config's patterns apply
+    parameters: int
+    role: Role = "linear"
+
+
+@dataclass(frozen=True)
+class Attention:
+    """One layer that caches keys and values."""
+
+    kv_heads: int
+    values_per_head: int  # a token's key and value together
+    flops_per_pair: int  # of a query token and a cached token, over all heads
+    window: int | None
+
+
+@dataclass(frozen=True)
+class Shape:
+    layers: int
+    hidden: int
+    heads: int
+    max_context: int | None
+    tensors: tuple[Tensor, ...]
+    attention: tuple[Attention, ...]
+    state_bytes: int  # one sequence's recurrent state
+    routed_share: float  # of the experts, those that one token uses; 1 for a dense model
+    features: tuple[str, ...]  # what sets it apart from a plain dense transformer
+
+    @property
+    def parameters(self) -> int:
+        """Of the language model."""
+        return sum(tensor.parameters for tensor in self.tensors if tensor.role != "vision")
+
+
+def read_shape(config: Mapping[str, Any]) -> Shape:
+    keys = Keys(config)
+    keys.refuse_foreign()
+    kinds = keys.layer_kinds()
+    hidden = keys.required("hidden_size")
+    table = keys.required("vocab_size") * hidden
+    tensors = [Tensor("lm_head", table, "head"), Tensor("norm", hidden * (2 * len(kinds) + 1), "small")]
+    if not keys.get("tie_word_embeddings"):
+        tensors.append(Tensor("embed_tokens", table, "embedding"))
+    tensors += _vision_tower(Keys(section(config, "vision_config")))
+    attention, state_bytes = [], 0
+    for index, kind in enumerate(kinds):
+        if kind == LINEAR:
+            mixer, state = _linear_attention(keys, hidden)
+            state_bytes += state
+        else:
+            mixer, cache = (_latent if keys.optional("kv_lora_rank") else _grouped)(keys, hidden, kind)
+            attention.append(cache)
+        for tensor in (*mixer, *_feed_forward(keys, hidden, index)):
+            tensors.append(Tensor(f"layers.{index}.{tensor.name}", tensor.parameters, tensor.role))
+    routed_share = _routed_share(keys)
+    features = {
+        "sliding windows": any(layer.window for layer in attention),
+        "linear attention": state_bytes,
+        "latent attention": keys.optional("kv_lora_rank"),
+        "experts": routed_share < 1,
+    }
+    return Shape(
+        layers=len(kinds),
+        hidden=hidden,
+        heads=keys.required("num_attention_heads"),
+        max_context=keys.optional("max_position_embeddings") or None,
+        tensors=tuple(tensors),
+        attention=tuple(attention),
+        state_bytes=state_bytes,
+        routed_share=routed_share,
+        features=tuple(name for name, present in features.items() if present),
+    )
+
+
+def _window(keys: Keys, kind: str) -> int | None:
+    if kind != SLIDING:
+        return None
+    window = keys.required("sliding_window")
+    return None if 0 < keys.optional("max_position_embeddings") <= window else window
+
+
+def _grouped(keys: Keys, hidden: int, kind: str) -> tuple[list[Tensor], Attention]:
+    heads = keys.required("num_attention_heads")
+    kv_heads = keys.optional("num_key_value_heads") or heads
+    head_dim = keys.optional("head_dim") or hidden // heads
+    if kind != SLIDING:
+        kv_heads = keys.optional("num_global_key_value_heads") or kv_heads
+        head_dim = keys.optional("global_head_dim") or head_dim
+    if not head_dim or heads % kv_heads:
+        raise InputError(f"{heads} heads and {kv_heads} KV heads do not go with a hidden size of {hidden}")
+    value_dim = keys.optional("v_head_dim") or head_dim
+    widths = {
+        "q_proj": heads * head_dim * (2 if keys.get("attn_output_gate") else 1),
+        "k_proj": kv_heads * head_dim,
+        # One projection then serves both, but keys are rotated and values are not, so both are cached.
+        "v_proj": 0 if keys.get("attention_k_eq_v") and kind != SLIDING else kv_heads * value_dim,
+        "o_proj": heads * value_dim,
+    }
+    tensors = [Tensor(f"self_attn.{name}", hidden * width) for name, width in widths.items()]
+    both = head_dim + value_dim
+    return tensors, Attention(kv_heads, both, 2 * heads * both, _window(keys, kind))
+
+
+def _latent(keys: Keys, hidden: int, kind: str) -> tuple[list[Tensor], Attention]:
+    heads, rank = keys.required("num_attention_heads"), keys.required("kv_lora_rank")
+    rope, nope = keys.required("qk_rope_head_dim"), keys.required("qk_nope_head_dim")
+    value_dim, query_rank = keys.required("v_head_dim"), keys.optional("q_lora_rank")
+    sizes = {
+        "q_a_proj": hidden * query_rank,
+        "q_b_proj": (query_rank or hidden) * heads * (nope + rope),
+        "kv_a_proj_with_mqa": hidden * (rank + rope),
+        "kv_b_proj": rank * heads * (nope + value_dim),
+        "o_proj": heads * value_dim * hidden,
+    }
+    tensors = [Tensor(f"self_attn.{name}", size) for name, size in sizes.items()]
+    # All heads read one latent vector, which stands for the key and the value.
+    return tensors, Attention(1, rank + rope, 2 * heads * (nope + rope + value_dim), _window(keys, kind))
+
+
+def _linear_attention(keys: Keys, hidden: int) -> tuple[list[Tensor], int]:
+    key_dim, value_heads = keys.required("linear_key_head_dim"), keys.required("linear_num_value_heads")
+    value_width = value_heads * keys.required("linear_value_head_dim")
+    channels = 2 * keys.required("linear_num_key_heads") * key_dim + value_width
+    kernel = keys.required("linear_conv_kernel_dim")
+    tensors = [
+        Tensor("linear_attn.in_proj_qkv", hidden * channels),
+        Tensor("linear_attn.in_proj_z", hidden * value_width),
+        Tensor("linear_attn.out_proj", hidden * value_width),
+        Tensor("linear_attn.conv1d", channels * kernel + 2 * hidden * value_heads, "small"),
+    ]
+    value_bytes = 2 if keys.get("mamba_ssm_dtype") in ("bfloat16", "float16") else 4
+    return tensors, key_dim * value_width * value_bytes + channels * (kernel - 1) * 4
+
+
+def _experts(keys: Keys) -> int:
+    return keys.optional("num_experts", "n_routed_experts", "num_local_experts")
+
+
+def _routed_share(keys: Keys) -> float:
+    chosen = ("num_experts_per_tok", "top_k_experts", "experts_per_token")
+    if not _experts(keys) and not keys.optional(*chosen):
+        return 1.0
+    if keys.required(*chosen) > _experts(keys):
+        raise InputError("the config routes a token to more experts than its `num_experts` gives")
+    return keys.required(*chosen) / _experts(keys)
+
+
+def _feed_forward(keys: Keys, hidden: int, index: int) -> Iterator[Tensor]:
+    gated = keys.get("rms_norm_eps") or keys.get("hidden_act") in (None, "silu", "swish", "swiglu")
+    matrices = ("gate_proj", "up_proj", "down_proj")[0 if gated else 1 :]
+    dense_layers = keys.get("mlp_only_layers") or []
+    if not isinstance(dense_layers, list):
+        raise InputError(f"the config's `mlp_only_layers` should be a list, not {dense_layers!r:.40}")
+    sparse = (
+        _experts(keys)
+        and index >= keys.optional("first_k_dense_replace", "num_dense_layers")
+        and index not in dense_layers
+        and (index + 1) % (keys.optional("decoder_sparse_step") or 1) == 0
+        and index % (keys.optional("moe_layer_freq") or 1) == 0
+    )
+    if not sparse or keys.get("enable_moe_block"):  # that block runs beside the dense one
+        yield from (Tensor(f"mlp.{name}", hidden * keys.required("intermediate_size")) for name in matrices)
+    if sparse:
+        width = keys.required("moe_intermediate_size", "expert_intermediate_size", "intermediate_size")
+        shared = keys.optional("shared_expert_intermediate_size", "shared_intermediate_size")
+        shared = shared or width * keys.optional("n_shared_experts", "num_shared_experts")
+        yield Tensor("mlp.gate", hidden * _experts(keys), "small")
+        for name in matrices:
+            yield Tensor(f"mlp.experts.0.{name}", hidden * width * _experts(keys), "experts")
+            yield Tensor(f"mlp.shared_experts.{name}", hidden * shared)
+
+
+def _vision_tower(keys: Keys) -> list[Tensor]:
+    """Its transformer blocks, which are most of it. Engines load it even to serve text."""
+    hidden = keys.optional("embed_dim", "hidden_size")
+    block = 4 * hidden * hidden + 2 * hidden * (keys.optional("intermediate_size") or 4 * hidden)
+    return [Tensor("visual", keys.optional("depth", "num_hidden_layers") * block, "vision")]
