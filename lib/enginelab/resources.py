@@ -18,6 +18,10 @@ def studies() -> dict[str, Path]:
     return {path.stem: path for path in sorted((_ROOT / "notebooks" / "studies").glob("*.yaml"))}
 
 
+def data_dir() -> Path:
+    return _ROOT / "data"
+
+
 def cache_dir() -> Path:
     if chosen := os.environ.get("ENGINELAB_CACHE"):
         return Path(chosen).expanduser().absolute()

@@ -9,14 +9,15 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from time import monotonic_ns
 from typing import Any, Self
+from urllib.parse import quote
 
 import aiohttp
 import orjson
 
 from enginelab.load.clock import ask_for_stamps
 from enginelab.load.connection import CURRENT, Exchange, StampedConnector
-from enginelab.load.record import Record
-from enginelab.wire.apis import APIS, known_api, split_url
+from enginelab.load.record import SILENCE, Record
+from enginelab.wire.apis import dialect, split_url
 from enginelab.wire.dialect import Request
 from enginelab.wire.reply import Reply
 
@@ -39,14 +40,17 @@ class Client:
         model: str,
         *,
         api: str | None = None,
+        streaming: bool = True,
         api_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
         extra_body: Mapping[str, Any] | None = None,
         timeout_s: float = 600,
         count_tokens: Callable[[str], int] | None = None,
     ) -> None:
         base_url, named_api = split_url(url)
-        self._dialect = APIS[known_api(api or named_api or "completions")]
-        self._url = base_url + self._dialect.path
+        self._dialect = dialect(api or named_api or "completions", streaming)
+        self._url = base_url + self._dialect.path.format(model=quote(model, safe=""))
+        self._headers = dict(headers or {})
         self._model = model
         self._api_key = api_key
         self._extra_body = {**self._dialect.optional, **(extra_body or {})}
@@ -63,7 +67,7 @@ class Client:
             headers["Authorization"] = f"Bearer {self._api_key}"
         self._session = aiohttp.ClientSession(
             connector=StampedConnector(),
-            headers=headers,
+            headers=headers | self._headers,
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_TIMEOUT_S),
         )
@@ -81,8 +85,9 @@ class Client:
         gate: Callable[[], Awaitable[object]] | None = None,
     ) -> Record:
         """Connect now; write once `gate` has returned and the monotonic clock has reached `due_ns`."""
-        body = self._dialect.body(self._model, request) | self._extra_body
-        payload = orjson.dumps({key: value for key, value in body.items() if value is not None})
+        if request.images and not self._dialect.takes_images:
+            raise ValueError(f"{self._dialect.path} takes no images; use the chat API")
+        payload = orjson.dumps(_merged(self._dialect.body(self._model, request), self._extra_body))
         began_ns = monotonic_ns()
 
         async def hold() -> None:
@@ -123,7 +128,7 @@ class Client:
                 await response.content.wait_eof()
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as fault:
             if silence.expired():
-                return None if reply.finish_ns else f"no token for {self._timeout_s:g} s"
+                return None if reply.finish_ns else f"{SILENCE} {self._timeout_s:g} s"
             if exchange.socket is None:
                 return f"cannot connect to {self._url}: {_cause(fault)}"
             return f"the connection broke after {len(reply.event_ns)} events: {_cause(fault)}"
@@ -133,6 +138,8 @@ class Client:
 
     def _record(self, request: Request, exchange: Exchange, due_ns: int) -> Record:
         reply, sock, text = exchange.reply, exchange.socket, exchange.reply.text
+        if self._dialect.bare:
+            text = text.removeprefix(request.prompt)
         sent_ns = (sock and sock.sent_ns) or due_ns
         record = Record(
             due_ns=due_ns,
@@ -143,6 +150,7 @@ class Client:
             error=reply.error.replace(self._api_key, "***") if reply.error and self._api_key else reply.error,
             finish_reason=reply.finish_reason,
             streamed=reply.streamed,
+            max_tokens=request.max_tokens,
             prompt_tokens=request.prompt_tokens,
             input_tokens=reply.input_tokens,
             output_tokens=reply.output_tokens,
@@ -150,17 +158,27 @@ class Client:
             token_source="server" if reply.output_tokens else None,
             merged_events=reply.merged_events,
             clock="process" if sock and not sock.kernel_stamps else "kernel",
-            prompt_hash=hashlib.blake2b(request.prompt.encode(), digest_size=8).hexdigest(),
+            prompt_hash=_fingerprint(request),
             text=text,
         )
         if record.ok and self._count_tokens:
             if record.output_tokens is None or record.input_tokens is None:
                 record.output_tokens = record.output_tokens or self._count_tokens(text)
-                record.input_tokens = record.input_tokens or request.prompt_tokens
+                record.input_tokens = record.input_tokens or (
+                    None if request.images else request.prompt_tokens
+                )
                 record.token_source = "tokenizer"
             elif reply.finish_ns and _ends_in_silent_tokens(record, reply.finish_ns, self._count_tokens):
                 record.event_ns.append(reply.finish_ns)
         return record
+
+
+def _merged(body: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
+    merged = {**body, **extra}
+    for key in body.keys() & extra.keys():
+        if isinstance(body[key], dict) and isinstance(extra[key], dict):
+            merged[key] = _merged(body[key], extra[key])
+    return {key: value for key, value in merged.items() if value is not None}
 
 
 def _ends_in_silent_tokens(record: Record, finish_ns: int, count_tokens: Callable[[str], int]) -> bool:
@@ -172,6 +190,12 @@ def _ends_in_silent_tokens(record: Record, finish_ns: int, count_tokens: Callabl
         and finish_ns - record.event_ns[-1] > _SILENT_TAIL_NS
         and count_tokens(record.text) < tokens
     )
+
+
+def _fingerprint(request: Request) -> str:
+    # An image's size and tail tell it from another, without hashing megabytes on the measuring loop.
+    parts = [request.prompt, *(f"{len(url)}{url[-256:]}" for url in request.images)]
+    return hashlib.blake2b("".join(parts).encode(), digest_size=8).hexdigest()
 
 
 def _cause(fault: BaseException) -> str:

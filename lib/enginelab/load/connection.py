@@ -40,7 +40,7 @@ class _Handler(ResponseHandler):
 
     def feed_data(self, data: Any, size: int = 0) -> None:
         message, self._body = data
-        self._exchange.reply.status = message.code
+        self._exchange.reply.begin(message.code, message.headers)
         super().feed_data(data, size)
 
     def data_received(self, data: bytes) -> None:

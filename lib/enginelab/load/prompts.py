@@ -34,15 +34,24 @@ class Prompts:
         self._openers = self._one_token_words()
         rng.shuffle(self._openers)
 
-    def requests(self, input_tokens: int, output_tokens: int, *, start: int = 0) -> Iterator[Request]:
-        """Prompts number `start`, `start` + 1, ... Each opens with a word of its own while words last."""
-        for number in count(start):
-            text, tokens = self._prompt(number, input_tokens)
-            yield Request(text, output_tokens, prompt_tokens=tokens if self._tokenizer else None)
+    def opener(self, number: int) -> str:
+        """A word that no other number gets while the vocabulary lasts, so prompts differ from the start."""
+        return self._numbered(number)[0]
 
-    def _prompt(self, number: int, input_tokens: int) -> tuple[str, int]:
-        rng = random.Random(f"{self._seed}/{number}/{input_tokens}")
-        opener, used = self._opener(self._openers[number % len(self._openers)])
+    def _numbered(self, number: int) -> tuple[str, int]:
+        return self._opener(self._openers[number % len(self._openers)])
+
+    def requests(self, input_tokens: int, output_tokens: int, *, start: int = 0) -> Iterator[Request]:
+        """Endless requests, from prompt number `start` on."""
+        return (self.request(number, input_tokens, output_tokens, salt=start) for number in count(start))
+
+    def request(self, number: int, input_tokens: int, output_tokens: int, *, salt: int = 0) -> Request:
+        text, tokens = self._prompt(number, input_tokens, salt)
+        return Request(text, output_tokens, prompt_tokens=tokens if self._tokenizer else None)
+
+    def _prompt(self, number: int, input_tokens: int, salt: int) -> tuple[str, int]:
+        rng = random.Random(f"{self._seed}/{salt}/{number}")
+        opener, used = self._numbered(number)
         left = max(0, input_tokens - used)
         ending, ending_tokens = self._ending
         parts, tail = [opener], []

@@ -4,6 +4,8 @@ from collections.abc import MutableSequence
 from dataclasses import dataclass
 from typing import Literal
 
+SILENCE = "no token for"
+
 
 @dataclass(slots=True, kw_only=True)
 class Record:
@@ -17,6 +19,7 @@ class Record:
     error: str | None
     finish_reason: str | None
     streamed: bool
+    max_tokens: int
     prompt_tokens: int | None  # by the sender's count
     input_tokens: int | None
     output_tokens: int | None
@@ -31,6 +34,10 @@ class Record:
     @property
     def ok(self) -> bool:
         return self.error is None
+
+    @property
+    def timed_out(self) -> bool:
+        return (self.error or "").startswith(SILENCE)
 
     @property
     def ttft_ms(self) -> float | None:

@@ -87,6 +87,7 @@ class Arm(Shared):
     image: Name | None = None
     executable: Words = []
     args: Words = []
+    without_flags: Words = []  # of ours, for a fork or a release that lacks them
     env: dict[Name, Text] = {}
 
     @field_validator("engine")
@@ -105,7 +106,7 @@ class Arm(Shared):
     def _consistent(self) -> Self:
         if not self.engine and not self.url:
             raise ValueError("an arm needs an `engine` to launch, or the `url` of a running server")
-        launch_keys = [*Launch.model_fields, "image", "executable", "args", "env"]
+        launch_keys = [*Launch.model_fields, "image", "executable", "args", "without_flags", "env"]
         if self.url and (key := next((key for key in launch_keys if key in self.given()), None)):
             raise ValueError(f"`{key}` cannot be applied to a server that is already running")
         if self.image and (self.executable or self.runtime in ("local", "conda")):

@@ -1,25 +1,42 @@
 """A study: which arms, under which loads, how often."""
 
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from enginelab import resources
 from enginelab.study.arm import Arm, Launch, Shared
 from enginelab.study.point import AXES, Point
+from enginelab.study.strict import Strict
 from enginelab.study.values import Amount, Amounts, Count, Counts, Lower, Name, Seconds, Spread, Whole
 from enginelab.text import slug, unknown
 from enginelab.wire.apis import split_url
 
 MAX_CELLS = 10_000
 MAX_USERS = 16_384
+MAX_DEVIATIONS = 3  # lengths and sizes are drawn no further than this from their mean
+MAX_IMAGE_SIDE = 8192
+DEFAULT_INPUT_TOKENS = 512
+DEFAULT_OUTPUT_TOKENS = 256
 PERCENTILES = (50, 90, 95, 99)
 LATENCIES = ("ttft", "tpot", "latency")
 SLO_KEYS = [f"{metric}_p{percentile}_ms" for metric in LATENCIES for percentile in PERCENTILES]
 GGUF_ENGINES = ("llama.cpp", "ollama")
+
+
+class Images(Strict):
+    """Synthetic images, sent with each request."""
+
+    count: Annotated[Count, Field(le=64)] = 1
+    width: Annotated[Count, Field(le=MAX_IMAGE_SIDE)] = 100
+    height: Annotated[Count, Field(le=MAX_IMAGE_SIDE)] = 100
+    width_stddev: Spread = 0
+    height_stddev: Spread = 0
+    format: Annotated[Literal["png", "jpeg"], Lower] = "png"
 
 
 class Study(Shared):
@@ -34,8 +51,15 @@ class Study(Shared):
     request_rate: Amounts | None = None
     arrival: Annotated[Literal["constant", "poisson", "gamma"], Lower] = "poisson"
     burstiness: Amount = 1.0
-    input_tokens: Counts = [512]
-    output_tokens: Counts = [256]
+    input_tokens: Counts | None = None
+    output_tokens: Counts | None = None
+    input_tokens_stddev: Spread = 0
+    output_tokens_stddev: Spread = 0
+    images: Images | None = None
+    input_file: Name | None = None
+    unique_prompts: bool = False
+    force_length: bool | None = None
+    streaming: bool = True
     tokenizer: Name | None = None
     seed: Whole | None = None
 
@@ -84,9 +108,12 @@ class Study(Shared):
             raise ValueError("`burstiness` needs `arrival: gamma`")
         if self.arrival != "poisson" and not self.request_rate:
             raise ValueError("`arrival` needs `request_rate`")
+        for key in ("input_tokens", "input_tokens_stddev"):
+            if self.input_file and getattr(self, key):
+                raise ValueError(f"`input_file` gives the prompts, so `{key}` cannot apply")
         if max(self.levels) > MAX_USERS:
             raise ValueError(f"{self.axis}: {max(self.levels):,g} is over the limit of {MAX_USERS:,}")
-        cells = len(self.arms) * len(self.levels) * len(self.input_tokens) * len(self.output_tokens)
+        cells = len(self.arms) * len(self.levels) * len(self._inputs) * len(self._outputs)
         if cells > MAX_CELLS:
             raise ValueError(f"the study has {cells:,} cells, and the limit is {MAX_CELLS:,}")
         for name, arm in self.resolved_arms.items():
@@ -118,7 +145,9 @@ class Study(Shared):
         keys = set(Shared.model_fields) - arm.model_fields_set
         if arm.url:
             keys -= set(Launch.model_fields)
-        elif arm.engine not in GGUF_ENGINES:
+        else:
+            keys -= {"api_key_env"}  # a study's key is for its running servers
+        if arm.engine not in GGUF_ENGINES:
             keys -= {"gguf"}
         elif arm.gguf or ("gguf" in keys and self.gguf):
             keys -= {"dtype", "quantization"}  # the file decides both
@@ -142,19 +171,38 @@ class Study(Shared):
         return getattr(self, self.axis) or [1]
 
     @property
+    def _inputs(self) -> Sequence[int | None]:
+        return self.input_tokens or [None if self.input_file else DEFAULT_INPUT_TOKENS]
+
+    @property
+    def _outputs(self) -> Sequence[int | None]:
+        return self.output_tokens or [None if self.input_file else DEFAULT_OUTPUT_TOKENS]
+
+    @property
+    def forces_length(self) -> bool:
+        """The user's own prompts end when the model does, unless the study gives a length."""
+        return self._outputs != [None] if self.force_length is None else self.force_length
+
+    @property
     def longest_tokens(self) -> int:
-        return max(self.input_tokens) + max(self.output_tokens)
+        """Input plus output, as far as the study's own keys tell."""
+        means = sum(max(tokens or 0 for tokens in side) for side in (self._inputs, self._outputs))
+        return means + int(MAX_DEVIATIONS * (self.input_tokens_stddev + self.output_tokens_stddev))
 
     @property
     def points(self) -> list[Point]:
-        if self.smoke:
-            return [Point(self.axis, min(self.levels[0], 2), min(*self.input_tokens, 32), 8)]
-        return [
+        points = [
             Point(self.axis, level, input_tokens, output_tokens)
-            for input_tokens in self.input_tokens
-            for output_tokens in self.output_tokens
+            for input_tokens in self._inputs
+            for output_tokens in self._outputs
             for level in self.levels
         ]
+        if self.smoke:
+            tiny_input = points[0].input_tokens and min(points[0].input_tokens, 32)
+            return [
+                Point(self.axis, min(self.levels[0], 2), tiny_input, min(points[0].output_tokens or 8, 8))
+            ]
+        return points
 
     @property
     def rounds(self) -> int:

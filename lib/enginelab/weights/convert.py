@@ -24,11 +24,23 @@ _TYPES = {
     "bf16": (gguf.GGMLQuantizationType.BF16, gguf.LlamaFileType.MOSTLY_BF16),
     "f32": (gguf.GGMLQuantizationType.F32, gguf.LlamaFileType.ALL_F32),
 }
+_ONLY_SMOLLM = "only SmolLM models are converted to GGUF; name this model's file with `gguf`"
+
+
+def check(config: dict[str, Any], file_type: str) -> None:
+    if config.get("model_type") != "llama" or config.get("rope_scaling") or "rope_theta" not in config:
+        raise LaunchError(_ONLY_SMOLLM)
+    if file_type not in _TYPES:
+        raise LaunchError(f"cannot convert to {file_type}; name such a file with `gguf`")
+
+
+def converted_path(revision: str, file_type: str) -> Path:
+    return resources.cache_dir() / "gguf" / f"{revision[:22]}-{file_type}.gguf"
 
 
 def as_gguf(checkpoint: Weights, file_type: str) -> Weights:
     """Converts on first use, and keeps the file in the cache."""
-    path = resources.cache_dir() / "gguf" / f"{checkpoint.revision}-{file_type}.gguf"
+    path = converted_path(checkpoint.revision, file_type)
     if not path.exists():
         with atomic.replacing(path) as scratch:
             _write(checkpoint.path, scratch, file_type)
@@ -42,9 +54,9 @@ def _read_json(path: Path) -> Any:
 def _write(folder: Path, path: Path, file_type: str) -> None:
     config, tokenizer = _read_json(folder / "config.json"), _read_json(folder / "tokenizer.json")
     splits = [step["type"] for step in (tokenizer.get("pre_tokenizer") or {}).get("pretokenizers", [])]
-    plain_llama = config.get("model_type") == "llama" and not config.get("rope_scaling")
-    if not (plain_llama and "rope_theta" in config and splits == ["Digits", "ByteLevel"]):
-        raise LaunchError("only SmolLM models are converted to GGUF; name this model's file with `gguf`")
+    check(config, file_type)
+    if splits != ["Digits", "ByteLevel"]:
+        raise LaunchError(_ONLY_SMOLLM)
     heads, kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
     tensor_type, whole_file_type = _TYPES[file_type]
     writer = gguf.GGUFWriter(path, "llama")

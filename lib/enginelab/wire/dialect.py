@@ -1,21 +1,27 @@
 """What every API has in common: a request goes in, events come out."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from enginelab.wire.framing import EventStream, Framer
+from enginelab.wire.framing import EventStream, Framer, WholeBody
 
 Json = dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """One greedy generation. `prompt_tokens` is the sender's own count, to hold against the server's."""
+    """One greedy generation.
+
+    `prompt_tokens` is the sender's own count, to hold against the server's. `images` are URLs, usually
+    data URLs. A chat route sends `messages`, if given, in place of the prompt and the images.
+    """
 
     prompt: str
     max_tokens: int
     prompt_tokens: int | None = field(default=None, kw_only=True)
+    images: tuple[str, ...] = field(default=(), kw_only=True)
+    messages: tuple[Json, ...] = field(default=(), kw_only=True)
 
 
 @dataclass(slots=True)
@@ -37,6 +43,20 @@ class Dialect:
     parse: Callable[[Json], Event]
     # Fields that help but that some servers refuse.
     optional: Mapping[str, Any] = field(default_factory=dict)
+    takes_images: bool = False
+    # Triton has no finish reason, and some of its models echo the prompt or resend all text so far.
+    bare: bool = False
+
+    @property
+    def streams(self) -> bool:
+        return self.framer is not WholeBody
+
+    def unstreamed(self, path: str | None = None) -> "Dialect":
+        def body(model: str, request: Request) -> Json:
+            streamed = self.body(model, request)
+            return streamed | dict.fromkeys(streamed.keys() & {"stream", "streaming"}, False)
+
+        return replace(self, path=path or self.path, framer=WholeBody, body=body, optional={})
 
     @property
     def server_sent(self) -> bool:

@@ -13,7 +13,11 @@ def _completions_body(model: str, request: Request) -> Json:
 
 
 def _chat_body(model: str, request: Request) -> Json:
-    return _common(model, request) | {"messages": [{"role": "user", "content": request.prompt}]}
+    content: str | list[Json] = request.prompt
+    if request.images:
+        content = [{"type": "image_url", "image_url": {"url": url}} for url in request.images]
+        content += [{"type": "text", "text": request.prompt}] if request.prompt else []
+    return _common(model, request) | {"messages": request.messages or [{"role": "user", "content": content}]}
 
 
 def _generated(delta: Json) -> str:
@@ -41,4 +45,4 @@ def _parse(payload: Json) -> Event:
 
 _USAGE = {"stream_options": {"include_usage": True}}
 COMPLETIONS = Dialect("/v1/completions", EventStream, _completions_body, _parse, _USAGE)
-CHAT = Dialect("/v1/chat/completions", EventStream, _chat_body, _parse, _USAGE)
+CHAT = Dialect("/v1/chat/completions", EventStream, _chat_body, _parse, _USAGE, takes_images=True)

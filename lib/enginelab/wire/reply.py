@@ -1,6 +1,7 @@
 """Fold one reply's bytes and their arrival times into what happened."""
 
 from array import array
+from collections.abc import Mapping
 
 import orjson
 
@@ -13,7 +14,7 @@ _ABORTING = frozenset({"abort", "aborted", "error", "cancelled", "canceled", "ti
 
 
 class Reply:
-    """Set `status`, `feed` each read, then `close`. The first fault sets `error` and ends the reading."""
+    """Call `begin`, `feed` each read, then `close`. The first fault sets `error` and ends the reading."""
 
     def __init__(self, dialect: Dialect, max_tokens: int) -> None:
         self.status: int | None = None
@@ -25,7 +26,7 @@ class Reply:
         self.output_tokens: int | None = None
         self.cached_tokens: int | None = None
         self.merged_events = 0  # events that came in one read with a later one, and so share its time
-        self.streamed = True
+        self.streamed = dialect.streams
         self.done = False  # [DONE] was seen
         self._dialect = dialect
         self._framer: Framer | None = None
@@ -38,7 +39,16 @@ class Reply:
 
     @property
     def text(self) -> str:
-        return "".join(self._pieces)
+        pieces = self._pieces
+        if self._dialect.bare and len(pieces) > 1 and all(map(_extends, pieces, pieces[1:])):
+            return pieces[-1]
+        return "".join(pieces)
+
+    def begin(self, status: int, headers: Mapping[str, str]) -> None:
+        self.status = status
+        # TGI's /generate gives the prompt's length nowhere else.
+        if (prompt_tokens := headers.get("x-prompt-tokens", "")).isdecimal() and len(prompt_tokens) < 10:
+            self.input_tokens = token_count(int(prompt_tokens))
 
     def feed(self, data: bytes, at_ns: int) -> None:
         if self.error or self.done:
@@ -72,6 +82,8 @@ class Reply:
                 self._take(self._framer.close(), self._last_read_ns)
             except WireError as fault:
                 self.fail(str(fault))
+        if self._dialect.bare or not self.streamed:
+            self.finish_ns = self.finish_ns or self._last_read_ns
         if self.finish_ns is None:
             self.fail(f"the stream ended after {len(self.event_ns)} events with no finish reason")
         elif not self.event_ns:
@@ -82,7 +94,8 @@ class Reply:
 
     def _choose_framer(self, first: bytes) -> Framer:
         # A server may ignore `stream`, and content types are not reliable.
-        self.streamed = not (self._dialect.server_sent and first[:1] in b"{[")
+        if self._dialect.server_sent and first[:1] in b"{[":
+            self.streamed = False
         return self._dialect.framer() if self.streamed else WholeBody()
 
     def _take(self, payloads: list[bytes], at_ns: int) -> None:
@@ -98,6 +111,8 @@ class Reply:
     def _parse(self, payload: bytes) -> Event:
         try:
             document = orjson.loads(payload)
+            if isinstance(document, list) and len(document) == 1:  # as Inference Endpoints wrap TGI's reply
+                document = document[0]
             if message := error_message(document):
                 raise WireError(f"the server reported: {message}")
             event = self._dialect.parse(document)
@@ -122,6 +137,10 @@ class Reply:
             self.finish_reason, self.finish_ns = event.finish_reason, self.finish_ns or at_ns
             if event.finish_reason.lower() in _ABORTING:
                 raise WireError(f"the server ended the request with finish reason '{event.finish_reason}'")
+
+
+def _extends(earlier: str, later: str) -> bool:
+    return len(later) > len(earlier) and later.startswith(earlier)
 
 
 def _explain(body: bytes) -> str:

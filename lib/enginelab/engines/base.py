@@ -1,0 +1,90 @@
+"""What enginelab knows of an engine. An engine is a program in its own environment, never an import."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from enginelab.study.arm import Arm
+
+PREFILL_TOKENS = 8192  # a step's token budget for every engine; their own defaults vary with the GPU
+GGUF_TYPES = ("gguf", "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0")
+ANY = None  # in `Engine.settings`: every value is taken
+
+
+@dataclass(frozen=True)
+class Serving:
+    """One launch, with every default settled. Paths are the same inside a container as outside."""
+
+    arm: Arm
+    weights: str
+    draft_weights: str | None
+    quantized: bool  # whether the checkpoint already is
+    checkpoint_dtype: str | None
+    host: str
+    port: int
+    state_dir: Path  # writable, and kept between launches
+    gpu_count: int  # 0 on a CPU
+    sequences: int  # that may run at once
+    admitted: int  # that may run or wait
+    context: int
+    longest_tokens: int  # of any one request in the study, with room for a template
+    has_images: bool
+
+    @property
+    def slot_tokens(self) -> int:
+        """For engines that set memory aside for each sequence, in steps of 256 tokens."""
+        return self.longest_tokens + -self.longest_tokens % 256
+
+    @property
+    def tp(self) -> int:
+        return self.arm.tp or max(1, self.gpu_count)
+
+
+@dataclass
+class Command:
+    """In `flags`, True is a switch and None or False leaves the flag out."""
+
+    flags: dict[str, Any]
+    positional: list[str] = field(default_factory=list)
+    env: dict[str, Any] = field(default_factory=dict)
+    files: dict[Path, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # what a reader of the results should know
+
+
+@dataclass(frozen=True)
+class Image:
+    name: str
+    cuda: int  # major version
+    entrypoint_words: int  # how much of the program the image supplies itself
+    cuda12_name: str | None = None  # the same release, for an older driver
+    # What turns on its forward-compatibility libraries; None if it has none.
+    compatibility_env: Mapping[str, str] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Engine:
+    name: str
+    program: tuple[str, ...]
+    command: Callable[[Serving], Command]
+    # The launch settings that it has, each with its values. Any other is refused.
+    settings: Mapping[str, Collection[Any] | None]
+    image: Image | None = None
+    port: int = 8000
+    conda_specs: tuple[str, ...] = ()  # a CPU build on conda-forge
+    conda_note: str | None = None
+    help_flag: str | None = "--help"
+    quantizes_to_fp8: bool = False  # as it loads; otherwise the checkpoint must be quantized already
+    api_key_variable: str | None = None
+
+    api: str = "completions"
+    served_name: Callable[[Serving], str] = lambda serving: serving.arm.model or ""
+    force_length: Mapping[str, Any] = field(default_factory=lambda: {"ignore_eos": True})
+    ready_path: str = "/health"
+    version_at: tuple[str, str] | None = None  # a route, and the key in its JSON
+    load_model: Callable[[str, Serving], None] | None = None  # called with the URL once it answers
+
+    metrics_path: str = "/metrics"
+    metrics: Mapping[str, str] = field(default_factory=dict)  # common name -> Prometheus sample
+    log_facts: Mapping[str, str] = field(default_factory=dict)  # name -> pattern with one group
+    log_notes: Mapping[str, str] = field(default_factory=dict)  # pattern -> what it means

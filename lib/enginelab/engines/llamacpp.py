@@ -1,0 +1,67 @@
+"""llama.cpp's llama-server. Flags: tools/server/README.md."""
+
+from enginelab.engines.base import ANY, GGUF_TYPES, Command, Engine, Image, Serving
+
+MAX_SLOTS = 256
+_SPECULATION = {"mtp": "draft-mtp", "eagle3": "draft-eagle3", "ngram": "ngram-simple"}
+_KV_DTYPES = {"q8_0": "q8_0", "q4_0": "q4_0", "int8": "q8_0", "bf16": "bf16", "f16": "f16", "fp8": "f8_e4m3"}
+
+
+def _command(serving: Serving) -> Command:
+    arm, slots = serving.arm, min(serving.sequences, MAX_SLOTS)
+    kv_dtype = _KV_DTYPES.get(arm.kv_dtype or "")
+    flags = {
+        "-m": serving.weights,
+        "-a": arm.model,
+        "--host": serving.host,
+        "--port": serving.port,
+        "-np": slots,
+        # The total, split evenly over the slots. A shared pool would fail every request when it filled.
+        "-c": slots * serving.slot_tokens,
+        "-ngl": serving.gpu_count > 0 and "all",
+        "--split-mode": (arm.tp or 1) > 1 and "row",
+        "--fit": "off",  # on, it changes options to suit the free memory of the moment
+        "-ctk": kv_dtype,
+        "-ctv": kv_dtype,
+        "--no-cache-prompt": arm.prefix_caching is False,
+        "--cache-ram": round((arm.kv_offload_gb or 0) * 1024),  # no other engine has a host cache unasked
+        "--spec-type": arm.speculation and _SPECULATION[arm.speculation.method],
+        "--spec-draft-n-max": arm.speculation and arm.speculation.tokens,
+        "-md": serving.draft_weights,
+        "--repeat-penalty": 1,  # a GGUF file may carry its own
+        "--metrics": True,
+        "--offline": True,
+    }
+    notes = [f"llama.cpp has at most {MAX_SLOTS} slots, so other requests wait"] * (serving.sequences > slots)
+    return Command(flags, notes=notes)
+
+
+ENGINE = Engine(
+    name="llama.cpp",
+    program=("llama-server",),
+    command=_command,
+    settings={
+        "gguf": ANY,
+        "dtype": ANY,
+        "quantization": GGUF_TYPES,
+        "tp": ANY,
+        "max_sequences": ANY,
+        "kv_dtype": _KV_DTYPES,
+        "prefix_caching": ANY,
+        "speculation": _SPECULATION,
+        "kv_offload_gb": ANY,
+        "kv_offload_backend": ("native",),
+    },
+    image=Image("ghcr.io/ggml-org/llama.cpp:server-cuda-b11960", cuda=12, entrypoint_words=1),
+    port=8080,
+    conda_specs=("llama.cpp ==9222 cpu*",),
+    conda_note="conda-forge builds llama.cpp without AVX, so this arm is slower than an optimised build",
+    api_key_variable="LLAMA_API_KEY",
+    version_at=("/props", "build_info"),
+    metrics={
+        "running": "llamacpp:requests_processing",
+        "waiting": "llamacpp:requests_deferred",
+        "prefix_hit_tokens": "llamacpp:prompt_tokens_cached_total",
+    },
+    log_facts={"acceptance_rate": r"draft acceptance(?: rate)? = ([\d.]+)"},
+)

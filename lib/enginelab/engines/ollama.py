@@ -1,0 +1,79 @@
+"""Ollama. Settings: envconfig/config.go."""
+
+import hashlib
+from pathlib import Path
+
+from enginelab import web
+from enginelab.engines.base import ANY, GGUF_TYPES, Command, Engine, Image, Serving
+from enginelab.errors import LaunchError
+
+_KV_DTYPES = {"q8_0": "q8_0", "q4_0": "q4_0", "int8": "q8_0", "f16": "f16"}
+_LOAD_TIMEOUT_S = 1800
+
+
+def _name(serving: Serving) -> str:
+    """Ollama's store outlives a launch, so the name stands for one file."""
+    file = Path(serving.weights)
+    return f"enginelab-{hashlib.sha256(f'{file} {file.stat().st_mtime_ns}'.encode()).hexdigest()[:12]}"
+
+
+def _command(serving: Serving) -> Command:
+    kv_dtype = _KV_DTYPES.get(serving.arm.kv_dtype or "")
+    env = {
+        "HOME": serving.state_dir,
+        "OLLAMA_MODELS": serving.state_dir / "models",
+        "OLLAMA_HOST": f"{serving.host}:{serving.port}",
+        "OLLAMA_NO_CLOUD": 1,
+        "OLLAMA_NUM_PARALLEL": serving.sequences,  # the default is one request at a time
+        "OLLAMA_MAX_QUEUE": max(512, serving.admitted),
+        "OLLAMA_CONTEXT_LENGTH": serving.slot_tokens,
+        "OLLAMA_KEEP_ALIVE": -1,
+        "OLLAMA_KV_CACHE_TYPE": kv_dtype,
+        "OLLAMA_FLASH_ATTENTION": 1 if kv_dtype else None,  # without it the cache type is ignored
+        "OLLAMA_SCHED_SPREAD": 1 if serving.gpu_count > 1 else None,
+        "LLAMA_ARG_CACHE_RAM": 0,  # newer releases run llama-server, which inherits this
+    }
+    return Command({}, env=env, notes=["Ollama cannot be forced to an output length"])
+
+
+def _load_model(url: str, serving: Serving) -> None:
+    name, file = _name(serving), Path(serving.weights)
+
+    def post(path: str, body: object) -> None:
+        if not (answer := web.call(url + path, body, timeout_s=_LOAD_TIMEOUT_S)).ok:
+            raise LaunchError(f"Ollama refused {path}: {answer.text[:300]}")
+
+    if not web.call(f"{url}/api/show", {"model": name}).ok:
+        with file.open("rb") as weights:
+            digest = f"sha256:{hashlib.file_digest(weights, 'sha256').hexdigest()}"
+        post(f"/api/blobs/{digest}", file)
+        post("/api/create", {"model": name, "files": {"model.gguf": digest}, "stream": False})
+    post("/api/generate", {"model": name, "stream": False})  # with no prompt, this only loads it
+
+
+ENGINE = Engine(
+    name="ollama",
+    program=("ollama", "serve"),
+    command=_command,
+    settings={
+        "gguf": ANY,
+        "dtype": ANY,
+        "quantization": GGUF_TYPES,
+        "max_sequences": ANY,
+        "kv_dtype": _KV_DTYPES,
+        "prefix_caching": (True,),
+    },
+    image=Image("docker.io/ollama/ollama:0.32.15", cuda=12, entrypoint_words=1),
+    port=11434,
+    conda_specs=("ollama ==0.24.0 cpu*",),
+    help_flag=None,
+    api="ollama",
+    served_name=_name,
+    force_length={},
+    ready_path="/api/version",
+    version_at=("/api/version", "version"),
+    load_model=_load_model,
+    log_notes={
+        "does not currently support parallel requests": "Ollama serves this architecture one request at a time"
+    },
+)

@@ -1,0 +1,83 @@
+"""SGLang. Flags: the fields under sglang/srt/arg_groups/fields/."""
+
+import math
+from typing import Any
+
+from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, Serving
+
+_KV_DTYPES = {"fp8": "fp8_e4m3", "fp8_e4m3": "fp8_e4m3", "fp8_e5m2": "fp8_e5m2"}
+_ALGORITHMS = {"mtp": "NEXTN", "eagle3": "EAGLE3", "ngram": "NGRAM"}
+
+
+def _speculation(serving: Serving) -> dict[str, Any]:
+    if not (speculation := serving.arm.speculation):
+        return {}
+    flags = {
+        "--speculative-algorithm": _ALGORITHMS[speculation.method],
+        "--speculative-draft-model-path": serving.draft_weights,
+        "--speculative-num-draft-tokens": speculation.tokens + 1,  # SGLang counts the verified token too
+    }
+    if speculation.method != "ngram":  # a chain, as in the other engines, not a tree
+        flags |= {"--speculative-num-steps": speculation.tokens, "--speculative-eagle-topk": 1}
+    return flags
+
+
+def _command(serving: Serving) -> Command:
+    arm = serving.arm
+    flags = {
+        "--model-path": serving.weights,
+        "--served-model-name": arm.model,
+        "--host": serving.host,
+        "--port": serving.port,
+        "--dtype": arm.dtype,
+        # Left to a quantized checkpoint: naming `awq` would rule out the faster Marlin kernel.
+        "--quantization": arm.quantization == "fp8" and not serving.quantized and "fp8",
+        "--tp-size": serving.tp,
+        "--context-length": serving.context,
+        "--max-running-requests": serving.sequences,  # speculation would set it to 48
+        "--cuda-graph-max-bs-decode": serving.sequences > 128 and serving.sequences,
+        "--chunked-prefill-size": PREFILL_TOKENS,
+        "--mem-fraction-static": arm.memory_share,
+        "--kv-cache-dtype": _KV_DTYPES.get(arm.kv_dtype or ""),
+        "--disable-radix-cache": arm.prefix_caching is False,
+        **_speculation(serving),
+        "--enable-hierarchical-cache": bool(arm.kv_offload_gb),
+        "--hicache-size": arm.kv_offload_gb and math.ceil(arm.kv_offload_gb / serving.tp),  # for each rank
+        "--sampling-defaults": "openai",
+        "--enable-cache-report": True,
+        "--enable-metrics": True,
+    }
+    return Command(flags, env={"SGLANG_CACHE_DIR": serving.state_dir / "sglang"})
+
+
+ENGINE = Engine(
+    name="sglang",
+    program=("python3", "-m", "sglang.launch_server"),
+    command=_command,
+    settings={
+        "dtype": ANY,
+        "quantization": ("fp8", "awq", "gptq", "nvfp4"),
+        "tp": ANY,
+        "max_sequences": ANY,
+        "memory_share": ANY,
+        "kv_dtype": _KV_DTYPES,
+        "prefix_caching": ANY,
+        "speculation": _ALGORITHMS,
+        "kv_offload_gb": ANY,
+        "kv_offload_backend": ("native",),
+    },
+    quantizes_to_fp8=True,
+    image=Image("docker.io/lmsysorg/sglang:v0.5.23", cuda=13, entrypoint_words=0),
+    port=30000,
+    # Not /ready, which older forks lack. /health generates a token, but only start-up asks it.
+    version_at=("/server_info", "version"),
+    metrics={
+        "running": "sglang:num_running_reqs",
+        "waiting": "sglang:num_queue_reqs",
+        "kv_use": "sglang:token_usage",
+        "preemptions": "sglang:num_retracted_requests_total",
+        "prefix_hit_tokens": "sglang:cached_tokens_total",
+        "acceptance_length": "sglang:spec_accept_length",
+    },
+    log_facts={"kv_cache_tokens": r"max_total_num_tokens=(\d+)"},
+)

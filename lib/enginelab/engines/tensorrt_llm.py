@@ -1,0 +1,83 @@
+"""TensorRT-LLM's trtllm-serve. Flags: tensorrt_llm/commands/serve.py; options: llmapi/llm_args.py."""
+
+import hashlib
+import json
+from typing import Any
+
+from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, Serving
+
+
+def _speculation(serving: Serving) -> dict[str, Any] | None:
+    if not (speculation := serving.arm.speculation):
+        return None
+    if speculation.method == "mtp":
+        return {"decoding_type": "MTP", "num_nextn_predict_layers": speculation.tokens}
+    if speculation.method == "ngram":
+        return {"decoding_type": "NGram", "max_draft_len": speculation.tokens}
+    draft = {"max_draft_len": speculation.tokens, "speculative_model_dir": serving.draft_weights}
+    return {"decoding_type": "Eagle", **draft}
+
+
+def _set(options: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if value is not None}
+
+
+def _command(serving: Serving) -> Command:
+    arm = serving.arm
+    cache = {
+        "dtype": "fp8" if arm.kv_dtype == "fp8" else None,
+        "enable_block_reuse": arm.prefix_caching is not False,
+        "free_gpu_memory_fraction": arm.memory_share or 0.9,
+        "host_cache_size": arm.kv_offload_gb and round(arm.kv_offload_gb * 2**30 / serving.tp),
+    }
+    options = {
+        "dtype": arm.dtype,
+        "enable_chunked_prefill": True,  # off, a prompt over the step's budget fails
+        "cuda_graph_config": {"max_batch_size": serving.sequences, "enable_padding": True},
+        "kv_cache_config": _set(cache),
+        "speculative_config": _speculation(serving),
+        "disable_overlap_scheduler": True if arm.speculation and arm.speculation.method == "ngram" else None,
+    }
+    text = json.dumps(_set(options))  # JSON is YAML
+    file = serving.state_dir / f"options-{hashlib.sha256(text.encode()).hexdigest()[:8]}.yaml"
+    flags = {
+        "--host": serving.host,
+        "--port": serving.port,
+        "--tp_size": serving.tp,
+        "--max_seq_len": serving.context,
+        "--max_batch_size": serving.sequences,
+        "--max_num_tokens": PREFILL_TOKENS,
+        "--extra_llm_api_options": file,
+    }
+    return Command(flags, [serving.weights], {"TRTLLM_NO_USAGE_STATS": 1}, {file: text})
+
+
+ENGINE = Engine(
+    name="tensorrt-llm",
+    program=("trtllm-serve", "serve"),
+    command=_command,
+    settings={
+        "dtype": ANY,
+        "quantization": ("fp8", "nvfp4"),
+        "tp": ANY,
+        "max_sequences": ANY,
+        "memory_share": ANY,
+        "kv_dtype": ("fp8",),
+        "prefix_caching": ANY,
+        "speculation": ANY,
+        "kv_offload_gb": ANY,
+        "kv_offload_backend": ("native",),
+    },
+    # NVIDIA's entrypoint turns on forward compatibility by itself.
+    image=Image(
+        "nvcr.io/nvidia/tensorrt-llm/release:1.2.1", cuda=13, entrypoint_words=0, compatibility_env={}
+    ),
+    version_at=("/version", "version"),
+    # The gauges exist only with statistics switched on, which slows the engine, so that is left to the user.
+    metrics_path="/prometheus/metrics",
+    metrics={
+        "running": "trtllm_num_requests_running",
+        "waiting": "trtllm_num_requests_waiting",
+        "kv_use": "trtllm_kv_cache_utilization",
+    },
+)

@@ -1,0 +1,84 @@
+"""vLLM. Flags: vllm/engine/arg_utils.py."""
+
+import json
+
+from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, Serving
+
+_LMCACHE = {"kv_connector": "LMCacheConnectorV1", "kv_role": "kv_both"}
+
+
+def _command(serving: Serving) -> Command:
+    arm, speculation = serving.arm, None
+    if arm.speculation:
+        speculation = {"method": arm.speculation.method, "num_speculative_tokens": arm.speculation.tokens}
+        speculation |= {"model": serving.draft_weights} if serving.draft_weights else {}
+    lmcache = arm.kv_offload_backend == "lmcache"
+    flags = {
+        "--served-model-name": arm.model,
+        "--host": serving.host,
+        "--port": serving.port,
+        "--dtype": arm.dtype,
+        # A quantized checkpoint names its own method, and a flag that differs from it is an error.
+        "--quantization": arm.quantization == "fp8" and not serving.quantized and "fp8_per_tensor",
+        "--tensor-parallel-size": serving.tp,
+        "--max-model-len": serving.context,
+        "--max-num-seqs": serving.sequences,
+        "--max-num-batched-tokens": max(PREFILL_TOKENS, serving.sequences),
+        "--gpu-memory-utilization": arm.memory_share,
+        "--kv-cache-dtype": arm.kv_dtype,
+        "--enable-prefix-caching": arm.prefix_caching is True,
+        "--no-enable-prefix-caching": arm.prefix_caching is False,
+        "--speculative-config": speculation and json.dumps(speculation),
+        "--kv-offloading-size": not lmcache and arm.kv_offload_gb,
+        # `--kv-offloading-backend lmcache` wants a separate server; this connector runs in the engine.
+        "--kv-transfer-config": lmcache and json.dumps(_LMCACHE),
+        "--generation-config": "vllm",
+        "--enable-prompt-tokens-details": True,
+    }
+    env = {
+        "VLLM_NO_USAGE_STATS": 1,
+        "VLLM_HOST_IP": "127.0.0.1",
+        "VLLM_CACHE_ROOT": serving.state_dir / "vllm",
+    }
+    if lmcache and arm.kv_offload_gb:
+        env |= {"LMCACHE_LOCAL_CPU": "True", "LMCACHE_MAX_LOCAL_CPU_SIZE": arm.kv_offload_gb / serving.tp}
+    return Command(flags, [serving.weights], env)
+
+
+ENGINE = Engine(
+    name="vllm",
+    program=("vllm", "serve"),
+    command=_command,
+    settings={
+        "dtype": ANY,
+        "quantization": ("fp8", "awq", "gptq", "nvfp4"),
+        "tp": ANY,
+        "max_sequences": ANY,
+        "memory_share": ANY,
+        "kv_dtype": ("fp8", "fp8_e4m3", "fp8_e5m2"),
+        "prefix_caching": ANY,
+        "speculation": ANY,
+        "kv_offload_gb": ANY,
+        "kv_offload_backend": ANY,
+    },
+    quantizes_to_fp8=True,
+    image=Image(
+        "docker.io/vllm/vllm-openai:v0.34.0",
+        cuda=13,
+        entrypoint_words=2,
+        compatibility_env={"VLLM_ENABLE_CUDA_COMPATIBILITY": "1"},
+    ),
+    help_flag="--help=all",
+    api_key_variable="VLLM_API_KEY",
+    version_at=("/version", "version"),
+    metrics={
+        "running": "vllm:num_requests_running",
+        "waiting": "vllm:num_requests_waiting",
+        "kv_use": "vllm:kv_cache_usage_perc",
+        "preemptions": "vllm:num_preemptions_total",
+        "prefix_hit_tokens": "vllm:prefix_cache_hits_total",
+        "drafts": "vllm:spec_decode_num_drafts_total",
+        "accepted_tokens": "vllm:spec_decode_num_accepted_tokens_total",
+    },
+    log_facts={"kv_cache_tokens": r"KV cache size: ([\d,]+) tokens", "quantization": r" quantization=(\w+)"},
+)

@@ -1,0 +1,46 @@
+"""Name what went wrong with an engine, and the likely remedy."""
+
+import re
+import signal
+
+_KNOWN = {
+    r"out of memory|OutOfMemory|cudaMalloc failed|failed to allocate|No available memory for the cache"
+    r"|larger than the available KV cache|Not enough memory|less than desired GPU memory": (
+        "ran out of memory",
+        "lower `context`, `max_sequences` or `memory_share`, quantize, or raise `tp`",
+    ),
+    r"driver version is insufficient|unsatisfied condition: cuda|driver on your system is too old|Error 80[34]": (
+        "needs a newer driver",
+        "upgrade the driver, or give an `image` built for an older CUDA",
+    ),
+    r"could not select device driver|unresolvable CDI devices": (
+        "could not be given a GPU",
+        "install the NVIDIA Container Toolkit",
+    ),
+    r"unrecognized arguments|unexpected argument|invalid argument: -|No such option|invalid choice": (
+        "refused an argument",
+        "hold `args` against the engine's --help",
+    ),
+    r"[Aa]ddress already in use|port is already allocated": ("found its port taken", "run the study again"),
+    r"No space left on device": ("filled the disk", "free some space, or move ENGINELAB_CACHE and HF_HOME"),
+    r"Unsupported model type|are not supported for now|unknown model architecture|not recognize this arch": (
+        "does not know this model's architecture",
+        "use a newer `image`, or leave this arm out",
+    ),
+}
+
+
+def explain(log_tail: str, status: int | None, when: str) -> str:
+    """`status` is None if the engine still runs, which makes the fault a hang."""
+    for pattern, (what, remedy) in _KNOWN.items():
+        if re.search(pattern, log_tail):
+            return f"the engine {what} {when}; {remedy}"
+    if status is None:
+        return f"the engine hung {when}; lower the load, or raise the timeout if it is only slow"
+    if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
+        return f"the engine crashed {when}: it was killed, as happens when the host runs out of memory"
+    how = f"signal {-status}" if status < 0 else f"exit status {status}"
+    last_line = next((line.strip() for line in reversed(log_tail.splitlines()) if line.strip()), None)
+    return f"the engine crashed {when} with {how}; " + (
+        f"its log ends: {last_line[:200]}" if last_line else "it logged nothing"
+    )
