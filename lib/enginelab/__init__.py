@@ -1,1 +1,19 @@
-"""Compare LLM inference engines on equal work."""
+"""Compare LLM inference engines on equal work. docs/python.md lists the whole public API."""
+
+from typing import TYPE_CHECKING, Any
+
+from enginelab.errors import InputError, LabError
+
+if TYPE_CHECKING:
+    from enginelab.analysis.run import Run, load_run
+
+__all__ = ["InputError", "LabError", "Run", "load_run"]
+
+
+def __getattr__(name: str) -> Any:
+    # On demand, since the measuring side must not import pandas.
+    if name in ("Run", "load_run"):
+        from enginelab.analysis import run
+
+        return getattr(run, name)
+    raise AttributeError(f"module 'enginelab' has no attribute '{name}'")

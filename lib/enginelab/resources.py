@@ -32,3 +32,10 @@ def runs_dir() -> Path:
     """One place for a whole checkout, since JupyterLab starts its kernels in notebooks/."""
     here = Path.cwd()
     return (_ROOT if here.is_relative_to(_ROOT) else here) / "runs"
+
+
+def run_path(name: str | os.PathLike[str]) -> Path:
+    """`example` is the bundled run of the quick start, and a bare name may be one under runs/."""
+    places = [Path(name).expanduser(), runs_dir().parent / name, runs_dir() / name]
+    places += [data_dir() / "example-run"] * (name == "example")
+    return next((place for place in places if place.is_dir()), places[0])

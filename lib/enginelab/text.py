@@ -35,6 +35,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def figure(value: float) -> str:
+    """Three significant digits, or every whole one."""
+    return f"{value:,.0f}" if abs(value) >= 99.95 or value == 0 else f"{value:#.3g}"
+
+
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:
@@ -46,3 +51,9 @@ def redact(text: str, secrets: Iterable[str]) -> str:
     for secret in filter(None, secrets):
         text = text.replace(secret, "***")
     return text
+
+
+def is_degenerate(text: str) -> bool:
+    """Whether most of a text is one short piece, over and over."""
+    tail = text[len(text) // 4 :][-2000:].rstrip() or text
+    return any(tail[period:] == tail[:-period] for period in range(1, min(32, len(tail) // 6) + 1))

@@ -1,1 +1,1 @@
-"""Raw records to tables, checks and verdicts."""
+"""Statistics, checks and verdicts, all derived from a stored run as it is read."""

@@ -7,7 +7,7 @@ _KV_DTYPES = {"fp8": "fp8", "fp8_e4m3": "fp8", "fp8_e5m2": "fp8_e5m2", "int8": "
 
 def _algorithm(serving: Serving) -> str | None:
     if not (speculation := serving.arm.speculation) or speculation.method != "mtp":
-        return speculation and speculation.method
+        return speculation.method if speculation else None
     return "deepseek_mtp" if "deepseek" in (serving.arm.model or "").lower() else "qwen3_5_mtp"
 
 

@@ -8,7 +8,8 @@ _LMCACHE = {"kv_connector": "LMCacheConnectorV1", "kv_role": "kv_both"}
 
 
 def _command(serving: Serving) -> Command:
-    arm, speculation = serving.arm, None
+    arm = serving.arm
+    speculation: dict[str, str | int] | None = None
     if arm.speculation:
         speculation = {"method": arm.speculation.method, "num_speculative_tokens": arm.speculation.tokens}
         speculation |= {"model": serving.draft_weights} if serving.draft_weights else {}

@@ -14,6 +14,7 @@ from enginelab.launch.files import ModelFiles
 from enginelab.launch.setup import Setup
 from enginelab.runtimes import CONTAINERS, conda, local
 from enginelab.runtimes.program import HostCommand, Program
+from enginelab.study.arm import Arm
 from enginelab.study.schema import Study
 from enginelab.text import slug
 from enginelab.weights import hub
@@ -52,12 +53,7 @@ class Launchable:
 def build(setup: Setup, study: Study, files: ModelFiles, demand: Demand, host_port: int) -> Launchable:
     serving = _serving(setup, study, files, demand, host_port)
     command = setup.engine.command(serving)
-    own = flag_names(setup.arm.args)
-    if taken := own & _ADDRESS_FLAGS:
-        raise InputError(
-            f"arms.{setup.name}: enginelab chooses the address, so remove {taken.pop()} from `args`"
-        )
-    own |= flag_names(setup.arm.without_flags)
+    own = flag_names(setup.arm.args + setup.arm.without_flags)
     # The arm's own flag replaces ours, since some parsers refuse a flag that is given twice.
     command.flags = {
         flag: value
@@ -80,6 +76,11 @@ def build(setup: Setup, study: Study, files: ModelFiles, demand: Demand, host_po
         mounts=hub.folders_to_mount(filter(None, [files.weights, files.draft_weights])),
     )
     return Launchable(serving, command, _on_host(setup, program), f"http://127.0.0.1:{host_port}")
+
+
+def refuse_address_flags(name: str, arm: Arm) -> None:
+    if taken := flag_names(arm.args) & _ADDRESS_FLAGS:
+        raise InputError(f"arms.{name}: enginelab chooses the address, so remove {taken.pop()} from `args`")
 
 
 def help_command(setup: Setup) -> HostCommand:

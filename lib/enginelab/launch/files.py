@@ -1,5 +1,6 @@
 """The model files that an arm serves. They are fetched once, before any launch, and mounted read-only."""
 
+import glob
 import json
 import re
 from collections.abc import MutableMapping
@@ -25,6 +26,14 @@ class ModelFiles:
     format: str | None = None  # of the weights as served
     quantized: bool = False
     dtype: str | None = None  # the checkpoint's own
+    config: dict[str, Any] | None = None
+    gguf_bytes: int | None = None
+
+
+def gguf_format(file: str) -> str | None:
+    """The type that a GGUF file's name gives."""
+    found = _GGUF_TYPE.findall(Path(file).name.lower())
+    return found[-1] if found else None
 
 
 def gguf_type(setup: Setup) -> str:
@@ -50,26 +59,36 @@ def fetch(setup: Setup, revisions: MutableMapping[str, str]) -> ModelFiles:
     draft = str(pinned(draft_name, None, uses_gguf).path) if draft_name else None
     if arm.gguf:
         file = pinned(arm.gguf, None, True)
-        return ModelFiles(str(file.path), draft, file.revision, _named_gguf_format(setup))
+        return _gguf_files(setup, file, draft, _named_gguf_format(setup))
     if uses_gguf:
         convert.check(hub.config(arm.model or "", arm.revision), gguf_type(setup))  # before a long download
     checkpoint = pinned(arm.model or "", arm.revision, False)
     if uses_gguf:
         file = convert.as_gguf(checkpoint, gguf_type(setup))
-        return ModelFiles(str(file.path), draft, file.revision, f"GGUF {gguf_type(setup).upper()}")
+        return _gguf_files(setup, file, draft, f"GGUF {gguf_type(setup).upper()}")
     config = hub.config(str(checkpoint.path), None)
     method, dtype = quantization_of(config, checkpoint.path), dtype_of(config)
     check_quantization(setup, method)
     served = method or arm.quantization or arm.dtype or dtype
-    return ModelFiles(str(checkpoint.path), draft, checkpoint.revision, served, method is not None, dtype)
+    return ModelFiles(
+        str(checkpoint.path), draft, checkpoint.revision, served, method is not None, dtype, config
+    )
+
+
+def _gguf_files(setup: Setup, file: hub.Weights, draft: str | None, served: str) -> ModelFiles:
+    config = hub.config_at_hand(setup.arm.model or "", setup.arm.revision)
+    size_bytes = sum(
+        part.stat().st_size for part in file.path.parent.glob(hub.gguf_parts(glob.escape(file.path.name)))
+    )
+    return ModelFiles(str(file.path), draft, file.revision, served, config=config, gguf_bytes=size_bytes)
 
 
 def _named_gguf_format(setup: Setup) -> str:
-    found = _GGUF_TYPE.findall(Path(setup.arm.gguf or "").name.lower())
+    found = gguf_format(setup.arm.gguf or "")
     asked = gguf_type(setup) if setup.arm.dtype or setup.arm.quantization not in (None, "gguf") else None
-    if asked and found and asked != found[-1]:
-        raise LaunchError(f"the arm asks for {asked}, but its `gguf` file is {found[-1]}")
-    return f"GGUF {found[-1].upper()}" if found else "GGUF"
+    if asked and found and asked != found:
+        raise LaunchError(f"the arm asks for {asked}, but its `gguf` file is {found}")
+    return f"GGUF {found.upper()}" if found else "GGUF"
 
 
 def dtype_of(config: dict[str, Any]) -> str | None:

@@ -109,6 +109,8 @@ class Client:
         """Returns why the connection broke, if it did."""
         reply, loop = exchange.reply, asyncio.get_running_loop()
 
+        timer: asyncio.TimerHandle
+
         def watch() -> None:
             # Only generated text counts as life, so pings cannot hold a request for ever.
             nonlocal timer
@@ -152,6 +154,8 @@ class Client:
             streamed=reply.streamed,
             max_tokens=request.max_tokens,
             prompt_tokens=request.prompt_tokens,
+            reusable_tokens=request.reusable_tokens,
+            images=len(request.images),
             input_tokens=reply.input_tokens,
             output_tokens=reply.output_tokens,
             cached_tokens=reply.cached_tokens,

@@ -65,7 +65,7 @@ class StampedConnector(aiohttp.TCPConnector):
 
     def __init__(self) -> None:
         super().__init__(limit=0, force_close=True, ttl_dns_cache=None, socket_factory=self._new_socket)
-        self._factory = partial(_Handler, loop=asyncio.get_running_loop())
+        self._factory = partial[ResponseHandler](_Handler, loop=asyncio.get_running_loop())
         self._wall = WallClock()
 
     def _new_socket(self, address: aiohttp.AddrInfoType) -> StampedSocket:

@@ -47,7 +47,7 @@ class Prompts:
 
     def request(self, number: int, input_tokens: int, output_tokens: int, *, salt: int = 0) -> Request:
         text, tokens = self._prompt(number, input_tokens, salt)
-        return Request(text, output_tokens, prompt_tokens=tokens if self._tokenizer else None)
+        return Request(text, output_tokens, prompt_tokens=tokens, reusable_tokens=0)
 
     def _prompt(self, number: int, input_tokens: int, salt: int) -> tuple[str, int]:
         rng = random.Random(f"{self._seed}/{salt}/{number}")

@@ -21,6 +21,8 @@ class Record:
     streamed: bool
     max_tokens: int
     prompt_tokens: int | None  # by the sender's count
+    reusable_tokens: int | None  # of the prompt, what the workload means a cache to hold
+    images: int
     input_tokens: int | None
     output_tokens: int | None
     cached_tokens: int | None

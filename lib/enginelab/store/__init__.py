@@ -1,1 +1,1 @@
-"""The run directory, where measuring and analysis meet. See docs/run-format.md."""
+"""Run directories. They hold raw observations only; docs/run-format.md describes every file."""

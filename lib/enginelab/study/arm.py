@@ -9,7 +9,9 @@ from enginelab.study.strict import Strict
 from enginelab.study.values import Amount, Count, Indexes, Lower, Name, Share, Text, Word, Words
 from enginelab.wire.apis import known_api, split_url
 
-_SECRET = re.compile(r"(^|[-_])(token|secret|password|api[-_]?keys?|access[-_]key|authorization)$", re.I)
+_SECRET = re.compile(
+    r"(^|[-_])(token|secret|password|api[-_]?keys?|(access|subscription)[-_]key|authorization|cookie)$", re.I
+)
 _SPELLINGS = {"bf16": "bfloat16", "fp16": "float16", "f16": "float16", "half": "float16", "fp32": "float32"}
 _ENGINE_SPELLINGS = {"llamacpp": "llama.cpp", "llama-cpp": "llama.cpp", "trtllm": "tensorrt-llm"}
 

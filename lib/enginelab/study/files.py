@@ -1,6 +1,7 @@
 """Read a study from a file or a bundled name, and apply overrides."""
 
 import copy
+import os
 import re
 from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
@@ -25,7 +26,7 @@ class _Loader(yaml.SafeLoader):
 
     _depth = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         self._depth += 1
         if self._depth > MAX_DEPTH:
             raise yaml.YAMLError(f"it nests deeper than the limit of {MAX_DEPTH}")
@@ -74,7 +75,7 @@ def parse_yaml(text: str, origin: str) -> Any:
         if (root := loader.get_single_node()) is None:
             return None
         _check_size(root)
-        return loader.construct_document(root)  # type: ignore[no-untyped-call]
+        return loader.construct_document(root)
     except yaml.MarkedYAMLError as fault:
         line = f", line {fault.problem_mark.line + 1}" if fault.problem_mark else ""
         hint = "; indent with spaces, not tabs" if "'\\t'" in str(fault.problem) else ""
@@ -95,6 +96,9 @@ def read_parameters(study: str | Path) -> dict[str, Any]:
     parameters = parse_yaml(userfiles.read_text(path, MAX_STUDY_BYTES), str(study))
     if not isinstance(parameters, dict):
         raise InputError(f"{study} is not a study: expected keys such as `model` and `arms`")
+    for key in ("input_file", "trace", "claims"):
+        if isinstance(name := parameters.get(key), str) and os.path.exists(beside := path.parent / name):  # noqa: PTH110
+            parameters[key] = str(beside)
     return parameters
 
 

@@ -1,7 +1,10 @@
 """A load point: one load level and one pair of lengths."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
+from typing import Any
 
 from enginelab.text import count
 
@@ -16,6 +19,20 @@ class Point:
     input_tokens: int | None  # None where the prompts, or an imported file, decide
     output_tokens: int | None
 
+    @classmethod
+    def of(cls, row: Mapping[Any, Any]) -> "Point":
+        """From a row of any table. An imported file may give no load at all; its level is then 0."""
+        known = {
+            name: row[name] for name in COLUMNS if isinstance(row[name], Real) and not math.isnan(row[name])
+        }
+        axis = next((axis for axis in reversed(AXES) if axis in known), AXES[0])
+        input_tokens, output_tokens = (int(known[name]) if name in known else None for name in COLUMNS[-2:])
+        return cls(axis, known.get(axis, 0), input_tokens, output_tokens)
+
+    @property
+    def order(self) -> tuple[int, int, str, float]:
+        return self.input_tokens or 0, self.output_tokens or 0, self.axis, self.level
+
     @property
     def users(self) -> int:
         """Requests in flight; at an arrival rate, a second's worth."""
@@ -23,10 +40,12 @@ class Point:
 
     @property
     def key(self) -> str:
-        return f"{self.axis[0]}{self.level:g}-in{self.input_tokens or 'x'}-out{self.output_tokens or 'x'}"
+        return f"{self.axis[0]}{self.level:.12g}-in{self.input_tokens or 'x'}-out{self.output_tokens or 'x'}"
 
     @property
     def load(self) -> str:
+        if not self.level:
+            return "an unknown load"
         if self.axis == "request_rate":
             return f"{self.level:g} requests/s"
         return count(self.users, "user") if self.axis == "concurrency" else f"batch {self.users}"
@@ -41,4 +60,4 @@ class Point:
 
     def columns(self) -> dict[str, float | None]:
         lengths = {"asked_input_tokens": self.input_tokens, "asked_output_tokens": self.output_tokens}
-        return dict.fromkeys(AXES) | {self.axis: self.level} | lengths
+        return dict.fromkeys(AXES) | {self.axis: self.level or None} | lengths

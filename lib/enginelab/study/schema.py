@@ -6,11 +6,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from enginelab import resources
+from enginelab.errors import InputError
+from enginelab.sizing.gpus import find_gpu
 from enginelab.study.arm import Arm, Launch, Shared
 from enginelab.study.point import AXES, Point
+from enginelab.study.readers import READERS
 from enginelab.study.strict import Strict
 from enginelab.study.values import Amount, Amounts, Count, Counts, Lower, Name, Seconds, Spread, Whole
 from enginelab.text import slug, unknown
@@ -22,10 +25,18 @@ MAX_DEVIATIONS = 3  # lengths and sizes are drawn no further than this from thei
 MAX_IMAGE_SIDE = 8192
 DEFAULT_INPUT_TOKENS = 512
 DEFAULT_OUTPUT_TOKENS = 256
+OWN_OUTPUT_TOKENS = 512  # the limit where neither the study nor the row of `input_file` gives a length
 PERCENTILES = (50, 90, 95, 99)
 LATENCIES = ("ttft", "tpot", "latency")
 SLO_KEYS = [f"{metric}_p{percentile}_ms" for metric in LATENCIES for percentile in PERCENTILES]
 GGUF_ENGINES = ("llama.cpp", "ollama")
+
+
+def _known_gpu(name: str) -> str:
+    try:
+        return find_gpu(name).name
+    except InputError as fault:
+        raise ValueError(fault) from None
 
 
 class Images(Strict):
@@ -75,6 +86,7 @@ class Study(Shared):
     slo: dict[str, Amount] = {}
     margin_percent: Spread = 2.0
     gpu_price_per_hour: Amount | None = None
+    plan_gpu: Annotated[Name, AfterValidator(_known_gpu)] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -94,8 +106,8 @@ class Study(Shared):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.notebook not in resources.notebooks():
-            raise ValueError(unknown("notebook", self.notebook, resources.notebooks()))
+        if self.notebook not in resources.notebooks().keys() - READERS:
+            raise ValueError(unknown("notebook", self.notebook, resources.notebooks().keys() - READERS))
         if not self.arms:
             raise ValueError("`arms` is empty")
         if self.baseline and self.baseline not in self.arms:

@@ -1,1 +1,1 @@
-"""The measuring process: launches each arm, sweeps it and stores what it saw."""
+"""The measuring side: launch each arm, send its load, and store what happened."""

@@ -118,6 +118,15 @@ def config(model: str, revision: str | None) -> dict[str, Any]:
         raise LaunchError(f"the config.json of {model} is not a JSON object") from None
 
 
+def config_at_hand(model: str, revision: str | None) -> dict[str, Any] | None:
+    """Without using the network."""
+    try:
+        is_here = Path(model).expanduser().is_dir() or cached(model, "config.json", revision)
+        return config(model, revision) if is_here else None
+    except LaunchError:
+        return None
+
+
 def missing_bytes(repo: str, revision: str | None, patterns: list[str]) -> int | None:
     """What is still to be downloaded; None if the Hub could not say."""
 

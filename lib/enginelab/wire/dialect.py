@@ -13,13 +13,15 @@ Json = dict[str, Any]
 class Request:
     """One greedy generation.
 
-    `prompt_tokens` is the sender's own count, to hold against the server's. `images` are URLs, usually
-    data URLs. A chat route sends `messages`, if given, in place of the prompt and the images.
+    `prompt_tokens` is the sender's own count, to hold against the server's, and `reusable_tokens` is how
+    many of them a prefix cache is meant to hold. `images` are URLs, usually data URLs. A chat route sends
+    `messages`, if given, in place of the prompt and the images.
     """
 
     prompt: str
     max_tokens: int
     prompt_tokens: int | None = field(default=None, kw_only=True)
+    reusable_tokens: int | None = field(default=None, kw_only=True)
     images: tuple[str, ...] = field(default=(), kw_only=True)
     messages: tuple[Json, ...] = field(default=(), kw_only=True)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import orjson
 
-from enginelab.wire.dialect import Dialect, Event, error_message
+from enginelab.wire.dialect import Dialect, Event, error_message, token_count
 from enginelab.wire.framing import Framer, WholeBody, WireError
 
 MAX_REPLY_BYTES = 256 << 20

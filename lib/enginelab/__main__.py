@@ -1,0 +1,3 @@
+from enginelab.cli import main
+
+main()

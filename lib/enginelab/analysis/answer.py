@@ -1,0 +1,239 @@
+"""The decision that a run supports, in words. Every sentence is computed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from enginelab.analysis import verdicts
+from enginelab.analysis.run import Run
+from enginelab.analysis.verdicts import THROUGHPUT, TIE, WINNER, Verdict, label
+from enginelab.study.point import Point
+from enginelab.text import count, figure, join
+
+Cells = list[dict[Any, Any]]
+
+
+@dataclass
+class Answer:
+    headline: str
+    details: list[str] = field(default_factory=list)
+    arms: list[str] = field(default_factory=list)  # whose commands to show
+    point: Point | None = None
+    caveats: list[str] = field(default_factory=list)
+
+
+def slo_text(slo: Mapping[str, float]) -> str:
+    return join(f"{label(key)} ≤ {limit:,g} ms" for key, limit in slo.items())
+
+
+def with_interval(cell: Mapping[str, Any], name: str, unit: str) -> str:
+    low, high = cell[f"{name}_low"], cell[f"{name}_high"]
+    return f"{figure(cell[name])} {unit}" + ("" if pd.isna(low) else f" ({figure(low)}–{figure(high)})")
+
+
+def decide(run: Run) -> Answer:
+    if run.manifest["study"].get("smoke"):
+        answered = f"{run.cells['error'].isna().sum()} of {count(len(run.cells), 'arm')} answered"
+        return Answer(f"Smoke test: {answered}. It says nothing of their speed.", caveats=caveats(run))
+    points = verdicts.by_point(run.cells)
+    sound = {
+        point: kept for point, cells in points.items() if (kept := [each for each in cells if each["ranked"]])
+    }
+    if not sound:
+        measured = (run.cells["requests"] > run.cells["failed"]).any()
+        headline = (
+            "No answer: no arm passed the checks."
+            if measured
+            else "No answer: nothing was measured successfully."
+        )
+        return Answer(headline, caveats=caveats(run))
+    passing = {
+        point: kept
+        for point, cells in sound.items()
+        if (kept := [each for each in cells if each["meets_slo"] is True])
+    }
+    point = _deciding_point(passing or sound, under_slo=bool(passing))
+    # At an arrival rate, every arm that keeps up has the same throughput.
+    metric = "latency_p50_ms" if point.axis == "request_rate" else THROUGHPUT
+    contenders, repeats = (passing or sound)[point], verdicts.by_cell(run.trials)
+    verdict = verdicts.judge(contenders, repeats, metric, run.margin)
+    found = _decision(run, point, verdict, bool(passing))
+    cells = {cell["arm"]: cell for cell in contenders}
+    found.details += [_figures(run, cells[arm]) for arm in (found.arms or list(cells))[:3]]
+    if run.slo:
+        found.details += _slo_reach(run, point, sound, passing)
+    if len(points) > 1 and len(run.arms) > 1:
+        found.details += _elsewhere(run, metric, point)
+    found.caveats = caveats(run)
+    return found
+
+
+def _deciding_point(points: Mapping[Point, Cells], *, under_slo: bool) -> Point:
+    """Among the longest requests: the heaviest load that meets the SLO, or else the one of most throughput."""
+    longest = max(point.order[:2] for point in points)
+    candidates = [point for point in points if point.order[:2] == longest]
+    if under_slo:
+        return max(candidates, key=lambda point: point.level)
+    return max(
+        candidates, key=lambda point: pd.Series([0, *(cell[THROUGHPUT] for cell in points[point])]).max()
+    )
+
+
+def _decision(run: Run, point: Point, verdict: Verdict, under_slo: bool) -> Answer:
+    where = f"at {point.load}{' within the SLO' * under_slo}"
+    missed = "No arm meets the SLO at any load tried. " * (bool(run.slo) and not under_slo)
+    details = [f"At {point}: {verdict.finding}"]
+    if verdict.ranking and verdict.outcome == WINNER:
+        best = verdict.ranking.best
+        headline = f"{best} is the fastest {where}." if missed else f"Run {best}: it is the fastest {where}."
+        return Answer(missed + headline, details, [best], point)
+    if verdict.ranking and verdict.outcome == TIE:
+        leaders = list(verdict.ranking.leaders)
+        return Answer(f"{missed}{join(leaders)} tie for the lead {where}.", details, leaders, point)
+    if len(verdict.sound) != 1:
+        headline = (
+            "too few repeats to tell the arms apart"
+            if verdict.sound
+            else f"{label(verdict.metric)} is unknown"
+        )
+        return Answer(f"{missed}No winner: {headline}.", details, [], point)
+    arm = verdict.sound[0]
+    if under_slo:
+        only = f"Only {arm}" if len(run.arms) > 1 else arm
+        return Answer(
+            f"{only} {'passes the checks and ' * (not run.cells['ranked'].all())}meets the SLO at {point.load}.",
+            [],
+            [arm],
+            point,
+        )
+    headline = (
+        f"No comparison: only {arm} can be ranked at {point.load}."
+        if len(run.arms) > 1
+        else f"{arm} was measured alone, so there is no ranking."
+    )
+    return Answer(missed + headline, [], [arm], point)
+
+
+def _figures(run: Run, cell: Mapping[str, Any]) -> str:
+    units = {
+        THROUGHPUT: "output tokens/s",
+        "ttft_p50_ms": "ms median TTFT",
+        "tpot_p50_ms": "ms median TPOT",
+        "joules_per_token": "J a token",
+    }
+    parts = [with_interval(cell, name, unit) for name, unit in units.items() if pd.notna(cell[name])]
+    text = f"{cell['arm']} gave {join(parts or ['no figure'])} at {Point.of(cell)}."
+    if pd.notna(cost := cell["cost_per_million_tokens"]):
+        price, rate = run.manifest["study"].get("gpu_price_per_hour"), cell[THROUGHPUT]
+        ends = [cost * rate / cell[f"{THROUGHPUT}_{end}"] for end in ("high", "low")]
+        span = "" if pd.isna(ends[0]) else f" ({figure(ends[0])}–{figure(ends[1])})"
+        text += f" A million output tokens cost {figure(cost)}{span}{f', at {price:g} a GPU hour' if price else ''}."
+    return text
+
+
+def _slo_reach(
+    run: Run, point: Point, sound: Mapping[Point, Cells], passing: Mapping[Point, Cells]
+) -> list[str]:
+    alike = [each for each in sound if each.order[:2] == point.order[:2]]
+    reach = {cell["arm"]: each.load for each in alike for cell in passing.get(each, ())}
+    loads: dict[str, list[str]] = {}
+    for arm in dict.fromkeys(cell["arm"] for each in alike for cell in sound[each]):
+        loads.setdefault(f"up to {reach[arm]}" if arm in reach else "at no load", []).append(arm)
+    lines = [
+        f"The SLO is {slo_text(run.slo)}. It is met "
+        + "; ".join(f"{load} by {join(arms)}" for load, arms in loads.items())
+        + "."
+    ]
+    if point in passing and point == alike[-1]:
+        lines[0] += " No heavier load was ranked, so the limit may lie higher."
+    here = sound[point]
+    if close := [
+        cell["arm"]
+        for cell in here
+        if any(cell[f"{key}_low"] <= limit <= cell[f"{key}_high"] for key, limit in run.slo.items())
+    ]:
+        lines.append(
+            f"At {point.load} a limit lies inside the 95% interval of {join(close)}, so another run may decide otherwise."
+        )
+    if thin := sorted(
+        {rank for cell in here for rank in cell["few_samples"] if any(rank in key for key in run.slo)}
+    ):
+        lines.append(f"There are too few requests for a sure {join(thin)}.")
+    return lines
+
+
+def _elsewhere(run: Run, metric: str, point: Point) -> list[str]:
+    rows = run.verdicts[run.verdicts["metric"] == metric]
+    parts = [f"{arm} wins {wins}" for arm, wins in rows["winner"].value_counts().items()]
+    ties, unjudged = ((rows["outcome"] == outcome).sum() for outcome in (TIE, verdicts.NOT_COMPARABLE))
+    if unjudged == len(rows):
+        return []
+    parts += [f"{ties} {'is a tie' if ties == 1 else 'are ties'}"] * bool(ties) + [
+        f"{unjudged} cannot be compared"
+    ] * bool(unjudged)
+    lines = [f"On {label(metric)} over all {count(len(rows), 'load point')}, {join(parts)}."]
+    others = [
+        row for row in run.verdicts.to_dict("records") if Point.of(row) == point and row["outcome"] == WINNER
+    ]
+    leads = [
+        f"{row['winner']} has the best {label(row['metric'])}"
+        for row in others
+        if row["metric"] in ("ttft_p50_ms", "tpot_p50_ms")
+    ]
+    return lines + [f"At {point.load}, {join(leads)}."] if leads else lines
+
+
+def caveats(run: Run) -> list[str]:
+    """What a reader must know before acting on any ranking."""
+    lines = []
+    for arm, cells in run.cells[~run.cells["ranked"]].groupby("arm", sort=False):
+        total = (run.cells["arm"] == arm).sum()
+        where = "" if len(cells) == total else f" at {len(cells)} of {total} load points"
+        lines.append(f"{arm} is not ranked{where}: {cells['not_ranked_because'].iloc[-1]}.")
+    lesser = run.checks[~run.checks["material"].astype(bool)]
+    for _, flagged in lesser.groupby("flag", sort=False):
+        example = flagged.iloc[-1]
+        lines.append(
+            f"{join(flagged['arm'].unique())}: {'in one cell, for example, ' * (len(flagged) > 1)}{example['reason']}."
+        )
+    formats: dict[str, list[str]] = {}
+    for name, arm in run.arms.items():
+        lines += [f"{name}: {note}." for note in arm.notes]
+        kv_dtype = arm.settings.get("kv_dtype")
+        if served := arm.fact("format"):
+            formats.setdefault(f"{served}{f' with a {kv_dtype} cache' if kv_dtype else ''}", []).append(name)
+    if len(formats) > 1:
+        lines.append(
+            "The weights differ in format: "
+            + "; ".join(f"{served} for {join(arms)}" for served, arms in formats.items())
+            + ". Output quality was not measured."
+        )
+    for what, values in (
+        ("models", [arm.settings.get("model") for arm in run.arms.values()]),
+        ("numbers of GPUs", [arm.gpu_count for arm in run.arms.values()]),
+    ):
+        if len(distinct := dict.fromkeys(map(str, filter(None, values)))) > 1:
+            lines.append(f"The arms use different {what}: {join(distinct)}.")
+    return [*lines, *_design_caveats(run), *run.manifest.get("notes", ())]
+
+
+def _design_caveats(run: Run) -> list[str]:
+    trials, lines = run.trials, []
+    if run.manifest["origin"] != "measured" or len(run.arms) < 2 or not (trials["repeat"] > 0).any():
+        return []
+    running = [name for name, arm in run.arms.items() if arm.settings.get("url")]
+    shared = trials.groupby(["arm", "launch"])["repeat"].nunique() > 1
+    if kept := list(dict.fromkeys([*running, *shared[shared].index.get_level_values("arm")])):
+        lines.append(
+            f"{join(kept)} {'was' if len(kept) == 1 else 'were'} not relaunched between repeats, so the intervals leave out launch-to-launch variance."
+        )
+    rounds = trials.groupby("repeat")["started"].agg(["min", "max"])
+    if (rounds["max"].to_numpy()[:-1] > rounds["min"].to_numpy()[1:]).any() and not run.manifest["study"].get(
+        "cluster"
+    ):
+        lines.append(
+            "The repeats did not all run in interleaved rounds, so drift over time may favour an arm."
+        )
+    return lines

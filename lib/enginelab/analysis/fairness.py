@@ -1,0 +1,176 @@
+"""Did a cell do the work that was asked, under conditions that can be trusted?"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from enginelab.analysis.summary import Columns
+
+MAX_FAILED_SHARE = 0.01
+MAX_WORK_OFF = 0.05
+_NOTICEABLE = 0.01
+_EDGE_TOKENS = 2  # a start token, and a first word that the vocabulary has run out of
+_TEMPLATE_TOKENS = 128
+_BUSY_CPU_SHARE = 0.9
+_HARMLESS_LAG_MS = 10
+
+
+@dataclass(frozen=True)
+class Flag:
+    name: str
+    reason: str
+    material: bool = False  # it takes the arm out of the ranking
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One cell, repeats pooled."""
+
+    columns: Columns
+    trials: Sequence[Mapping[str, Any]]
+    concurrency: float | None
+    forced: bool
+    exact_prompts: bool  # counted by the model's tokenizer; otherwise only a lower bound
+    templated: bool
+
+    def of_successes(self, name: str) -> Any:
+        return self.columns[name][self.columns["ok"]].astype(float)
+
+
+Flags = Iterator[Flag]
+
+
+def failures(requests: float, failed: float, errors: Sequence[str] = ()) -> Flags:
+    if failed > 0:
+        commonest = f" ({pd.Series(errors).mode()[0][:200]})" if len(errors) else ""
+        reason = f"{failed:,.0f} of {requests:,.0f} requests failed{commonest}"
+        yield Flag("failed_requests", reason, failed > MAX_FAILED_SHARE * requests)
+
+
+def check_cell(cell: Evidence) -> Flags:
+    ok = cell.columns["ok"]
+    yield from failures(len(ok), (~ok).sum(), cell.columns["error"][~ok])
+    for cause in dict.fromkeys(trial["halted"] for trial in cell.trials if trial.get("halted")):
+        yield Flag("engine_failed", cause, True)
+    if ok.any():
+        for check in (_output, _prompts, _cache, _counts, _client, _gpu):
+            yield from check(cell)
+
+
+def _output(cell: Evidence) -> Flags:
+    made, asked = cell.of_successes("output_tokens"), cell.of_successes("max_tokens")
+    share = made.sum() / asked.sum()
+    if cell.forced and share < 1 - _NOTICEABLE / 2:
+        reason = f"it generated {share:.0%} of the output tokens asked for"
+        yield Flag("short_output", reason, share < 1 - MAX_WORK_OFF)
+    elif share > 1 + MAX_WORK_OFF:
+        yield Flag("long_output", f"it generated {share:.0%} of the output tokens asked for", True)
+    if not cell.forced and (capped := (made >= asked).mean()) > 0.1:
+        yield Flag("capped_output", f"{capped:.0%} of the replies were cut at the request's token limit")
+    if (looping := cell.of_successes("degenerate").mean()) > 0.25:
+        yield Flag("degenerate_output", f"{looping:.0%} of the replies repeat a few characters over and over")
+
+
+def _prompts(cell: Evidence) -> Flags:
+    counted, sent = cell.of_successes("input_tokens"), cell.of_successes("prompt_tokens")
+    if not (known := ~np.isnan(counted + sent)).any():
+        return
+    counted, sent = counted[known], sent[known]
+    allowance = _TEMPLATE_TOKENS if cell.templated else 1
+    # Only the model knows how many tokens an image takes.
+    bounded = cell.exact_prompts and not cell.columns["images"].astype(float).any()
+    excess = np.maximum(0, counted - sent - allowance).sum() if bounded else 0
+    if (off := (np.maximum(0, sent - counted - 1).sum() + excess) / sent.sum()) > _NOTICEABLE:
+        about = "" if cell.exact_prompts else "at least "
+        reason = f"it counted {counted.mean():,.0f} tokens in prompts of {about}{sent.mean():,.0f}"
+        yield Flag("prompt_mismatch", reason, off > MAX_WORK_OFF)
+
+
+def _cache(cell: Evidence) -> Flags:
+    repeated = cell.of_successes("repeated") > 0
+    advice = "; `unique_prompts: true` prevents that" * bool(repeated.any())
+    if repeated.any():
+        reason = f"{repeated.mean():.0%} of the prompts had been sent before, so a cache may have held them"
+        yield Flag("repeated_prompts", reason + advice)
+    counted, cached = cell.of_successes("input_tokens"), cell.of_successes("cached_tokens")
+    template = np.clip(np.nan_to_num(counted - cell.of_successes("prompt_tokens")), 0, _TEMPLATE_TOKENS)
+    # Unknown, and so not judged, for a prompt of the user's that is sent for the first time.
+    intended = np.where(repeated, 0, cell.of_successes("reusable_tokens"))
+    intended += _EDGE_TOKENS + (template if cell.templated else 0)
+    if np.isnan(cached).all():
+        excess = sum(trial["prefix_hit_tokens"] for trial in cell.trials) - intended.sum()
+    else:
+        excess = np.nansum(np.maximum(0, cached - intended))
+    if excess > 2 * _NOTICEABLE * np.nansum(counted) > 0:
+        share = min(1, excess / np.nansum(counted))
+        yield Flag("warm_cache", f"a cache held {share:.0%} of the prompt tokens, unintended{advice}", True)
+
+
+def _counts(cell: Evidence) -> Flags:
+    if np.isnan(cell.of_successes("output_tokens")).any():
+        yield Flag(
+            "unknown_tokens",
+            "the server gave no token counts, and there is no `tokenizer` to estimate them",
+            True,
+        )
+    elif (cell.columns["token_source"] == "tokenizer").any():
+        yield Flag("estimated_tokens", "the server gave no token counts, so they are a tokenizer's estimates")
+
+
+def _client(cell: Evidence) -> Flags:
+    strains = [trial["strain"] for trial in cell.trials if trial.get("strain")]
+    if not strains:
+        return
+    latency_ms, late_ms = cell.of_successes("latency_ms"), cell.of_successes("late_ms")
+    first_ms = np.median(np.fmin(cell.of_successes("ttft_ms"), latency_ms))
+    cpu_share, lag_ms = (max(strain[key] for strain in strains) for key in ("cpu_share", "loop_lag_p95_ms"))
+    # A read's stamp is its last segment's, so a lagging loop makes a first token look late by up to its lag.
+    if cpu_share > _BUSY_CPU_SHARE or lag_ms > max(_HARMLESS_LAG_MS, 0.1 * first_ms):
+        reason = (
+            f"the load client could not keep up ({cpu_share:.0%} of a core, {lag_ms:,.0f} ms behind at p95)"
+        )
+        yield Flag("client_saturated", reason, True)
+    elif late_ms.mean() > max(2, MAX_WORK_OFF * latency_ms.mean()):
+        yield Flag(
+            "late_sends", f"requests left {late_ms.mean():,.0f} ms late on average, which lightens the load"
+        )
+    peak = min(trial["peak_in_flight"] for trial in cell.trials)
+    if cell.concurrency and peak < 0.95 * cell.concurrency and not cell.trials[0].get("sessions"):
+        yield Flag("load_not_reached", f"at most {peak:,} of {cell.concurrency:,.0f} requests were in flight")
+
+
+def _gpu(cell: Evidence) -> Flags:
+    if any(trial.get("gpu_shared") for trial in cell.trials):
+        yield Flag("gpu_shared", "another process was using the GPU", True)
+    samples = [sample for trial in cell.trials for sample in trial.get("samples", ())]
+    throttled = [sample["gpu_throttled"] for sample in samples if "gpu_throttled" in sample]
+    if any(throttled):
+        yield Flag("gpu_throttled", f"the GPU was throttled in {np.mean(throttled):.0%} of the samples")
+
+
+def unequal_work(cells: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, Flag]]:
+    """Among the otherwise sound cells of one load point. It catches what the study did not fix."""
+    for side in ("input", "output"):
+        means = {cell["cell"]: mean for cell in cells if (mean := cell.get(f"{side}_tokens_mean", 0)) > 0}
+        if len(means) < 2:
+            continue
+        usual = sorted(means.values())[len(means) // 2]  # of two, the one that did more
+        for cell, mean in means.items():
+            if abs(mean - usual) > max(MAX_WORK_OFF * usual, 1):
+                reason = (
+                    f"its requests had {mean:,.0f} {side} tokens on average, against {usual:,.0f} elsewhere"
+                )
+                yield cell, Flag("unequal_work", reason, True)
+
+
+def unlike_hardware(hardware: Mapping[str, set[str]]) -> Iterator[tuple[str, Flag]]:
+    """`hardware` has the kinds of GPU that each cell of one load point ran on."""
+    kinds = [kind for each in hardware.values() for kind in sorted(each)]
+    usual = max(kinds, key=kinds.count, default="")
+    for cell, each in hardware.items():
+        if each - {usual}:
+            reason = f"it ran on {', '.join(sorted(each))}, and the rest on {usual}"
+            yield cell, Flag("unlike_hardware", reason, True)

@@ -1,0 +1,213 @@
+"""A stored run as DataFrames."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from enginelab.analysis import fairness, summary
+from enginelab.analysis.arms import ArmRecord, read_arms
+from enginelab.analysis.cells import Cell, Reduced, Row, build_cell, reduce_trial
+from enginelab.analysis.fairness import Flag
+from enginelab.analysis.requests import as_frame, timed
+from enginelab.analysis.sanity import broken_models
+from enginelab.analysis.verdicts import verdict_table
+from enginelab.errors import InputError
+from enginelab.store.directory import RunDirectory
+from enginelab.store.trial import Trial
+from enginelab.study.point import COLUMNS, Point
+
+_KEYS = ["cell", "arm", *COLUMNS]
+_FIGURES = [
+    *summary.WITH_INTERVALS,
+    *("stall_max_ms", "input_tokens_mean", "output_tokens_mean", "cached_share", "in_flight_mean"),
+]
+_CELL_FIGURES = [
+    *_FIGURES,
+    *("cost_per_million_tokens", "hardware_share", "gpu_utilization", "gpu_power_w", "gpu_memory_bytes"),
+    *("kv_use_max", "waiting_max", "preemptions", "acceptance_length"),
+    *(f"{name}_{end}" for name in summary.WITH_INTERVALS for end in ("low", "high")),
+]
+_CELL_COLUMNS = [
+    *_KEYS,
+    *("engine", "origin", "repeats", "requests", "failed", "flags", "ranked", "not_ranked_because"),
+    *_CELL_FIGURES,
+    *("few_samples", "meets_slo", "slo_misses", "error", "log_tail"),
+]
+_TRIAL_COLUMNS = [
+    *_KEYS,
+    "repeat",
+    "started",
+    "launch",
+    "host",
+    "gpus",
+    "hardware",
+    "requests",
+    "failed",
+    *_FIGURES,
+    "meets_slo",
+]
+_REQUESTS_FIRST = [
+    *_KEYS,
+    "repeat",
+    "ok",
+    "error",
+    "input_tokens",
+    "output_tokens",
+    "ttft_ms",
+    "tpot_ms",
+    "latency_ms",
+]
+_WHOLE = ["concurrency", "batch_size", "asked_input_tokens", "asked_output_tokens", "requests", "failed"]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Run:
+    """`requests`, `cells` and `verdicts` are the public tables; docs/metrics.md lists their columns."""
+
+    path: Path
+    manifest: dict[str, Any]
+    arms: dict[str, ArmRecord]
+    requests: pd.DataFrame
+    trials: pd.DataFrame  # one row for each repeat of a cell
+    cells: pd.DataFrame
+    checks: pd.DataFrame  # one row for each flag of a cell
+    samples: pd.DataFrame  # of the GPUs and the engine's own metrics
+    slo: Mapping[str, float]
+
+    @property
+    def margin(self) -> float:
+        return float(self.manifest["study"].get("margin_percent", 2)) / 100
+
+    @property
+    def title(self) -> str:
+        return str(self.manifest.get("title") or self.path.name)
+
+    @cached_property
+    def verdicts(self) -> pd.DataFrame:
+        return typed(verdict_table(self.cells, self.trials, self.margin))
+
+    def __repr__(self) -> str:
+        return f"<Run {self.title}: {len(self.arms)} arms, {len(self.cells)} cells, {len(self.requests):,} requests>"
+
+
+def typed(frame: pd.DataFrame) -> pd.DataFrame:
+    whole = {name: "Int64" for name in _WHOLE if name in frame}
+    figures = [name for name in ("request_rate", *_CELL_FIGURES) if name in frame]
+    return frame.astype(dict.fromkeys([*whole, *figures], "float64")).astype(whole)
+
+
+def load_run(path: str | os.PathLike[str]) -> Run:
+    """Read a run directory. It needs no GPU, and works while the run is still going."""
+    return read_run(Path(path))
+
+
+def read_run(path: Path, slo: Mapping[str, float] | None = None) -> Run:
+    directory = RunDirectory(path.expanduser().absolute())
+    manifest = directory.manifest()
+    try:
+        return _assemble(directory, manifest, manifest["study"].get("slo", {}) if slo is None else slo)
+    except KeyError as missing:
+        raise InputError(f"the run in {path} is damaged: it lacks {missing}") from None
+
+
+def _assemble(directory: RunDirectory, manifest: Row, slo: Mapping[str, float]) -> Run:
+    arms = read_arms(manifest, directory.launches())
+    planned = {cell["cell"]: cell for cell in manifest["cells"]}
+    trials = _read_trials(directory.trials(), planned, arms)
+    order = {arm: index for index, arm in enumerate(arms)}
+    cells = [
+        build_cell(cell, trials[cell["cell"]], arms[cell["arm"]], manifest, slo)
+        for cell in sorted(planned.values(), key=lambda cell: (order[cell["arm"]], Point.of(cell).order))
+    ]
+    _check_across_arms(cells, arms)
+    ordered = [(planned[cell.row["cell"]], trial) for cell in cells for trial in trials[cell.row["cell"]]]
+    # A run with no request still has every column.
+    blank = timed(Trial.of({}, [], [])).columns | dict.fromkeys([*_KEYS, "repeat"]) | {"repeated": False}
+    requests = as_frame(
+        [cell | {"repeat": trial.facts["repeat"]} | trial.columns for cell, trial in ordered] or [blank]
+    )
+    samples = [
+        {"cell": cell["cell"], "arm": cell["arm"], "repeat": trial.facts["repeat"], **sample}
+        for cell, trial in ordered
+        for sample in trial.facts["samples"]
+    ]
+    checks = [
+        {key: cell.row[key] for key in _KEYS} | _flag_row(flag) for cell in cells for flag in cell.flags
+    ]
+    return Run(
+        directory.path,
+        manifest,
+        arms,
+        requests=typed(requests[[*_REQUESTS_FIRST, *requests.columns.drop(_REQUESTS_FIRST)]]),
+        trials=typed(
+            pd.DataFrame([row for cell in cells for row in cell.trial_rows], columns=_TRIAL_COLUMNS)
+        ),
+        cells=typed(pd.DataFrame(list(map(_cell_row, cells)), columns=_CELL_COLUMNS)),
+        checks=typed(pd.DataFrame(checks, columns=[*_KEYS, "flag", "material", "reason"])),
+        samples=pd.DataFrame(samples, columns=None if samples else ["cell", "arm", "repeat", "at_s"]),
+        slo=slo,
+    )
+
+
+def _read_trials(
+    stored: Iterable[Trial], planned: Mapping[str, Row], arms: Mapping[str, ArmRecord]
+) -> dict[str, list[Reduced]]:
+    reduced = [
+        reduce_trial(trial.facts, timed(trial), Point.of(planned[trial.facts["cell"]]).axis)
+        for trial in stored
+        if trial.facts["cell"] in planned
+    ]
+    trials: dict[str, list[Reduced]] = {cell: [] for cell in planned}
+    seen: dict[str, set[str]] = {}  # the prompts that each server's cache may hold
+    for trial in sorted(reduced, key=lambda trial: trial.facts.get("started") or ""):
+        sent = seen.setdefault(
+            arms[trial.facts["arm"]].settings.get("url") or trial.facts.get("launch") or "", set()
+        )
+        repeated = np.zeros(len(trial.columns["ok"]), bool)
+        for index, prompt in enumerate(trial.columns["prompt_hash"]):
+            repeated[index] = (
+                prompt is not None and prompt in sent and trial.columns["reusable_tokens"][index] != 0
+            )
+            sent.add(prompt)
+        trial.columns["repeated"] = repeated
+        trials[trial.facts["cell"]].append(trial)
+    return {cell: sorted(each, key=lambda trial: trial.facts["repeat"]) for cell, each in trials.items()}
+
+
+def _check_across_arms(cells: list[Cell], arms: Mapping[str, ArmRecord]) -> None:
+    broken = broken_models({name: arm.probed("answers") or [] for name, arm in arms.items()})
+    points: dict[Point, dict[str, Cell]] = {}
+    for cell in cells:
+        if cell.row["arm"] in broken:
+            cell.flags.append(Flag("broken_model", broken[cell.row["arm"]], True))
+        if not any(flag.material for flag in cell.flags):
+            points.setdefault(Point.of(cell.row), {})[cell.row["cell"]] = cell
+    for sound in points.values():
+        hardware = {
+            name: {row["hardware"] for row in cell.trial_rows if row["hardware"]}
+            for name, cell in sound.items()
+        }
+        rows = [cell.row for cell in sound.values()]
+        for name, flag in [*fairness.unequal_work(rows), *fairness.unlike_hardware(hardware)]:
+            sound[name].flags.append(flag)
+
+
+def _flag_row(flag: Flag) -> Row:
+    return {"flag": flag.name, "material": bool(flag.material), "reason": flag.reason}
+
+
+def _cell_row(cell: Cell) -> Row:
+    faults = [flag.reason for flag in cell.flags if flag.material]
+    judged = {"flags": list(dict.fromkeys(flag.name for flag in cell.flags)), "ranked": not faults}
+    return (
+        {"few_samples": [], "slo_misses": []}
+        | cell.row
+        | judged
+        | {"not_ranked_because": "; ".join(faults) or None}
+    )

@@ -1,0 +1,77 @@
+"""Intervals and rankings, with the repeat as the unit.
+
+Requests in one trial share a batch, a queue and a launch, so they are not independent; repeats are.
+Everything is done on logs, where noise is about symmetric and a difference is a ratio.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+
+def _t95(degrees: float) -> float:
+    from scipy.special import stdtrit  # slow to import, and a run of one repeat never needs it
+
+    return float(stdtrit(degrees, 0.975))
+
+
+def _variance(values: Sequence[float]) -> float:
+    mean = fmean(values)
+    return sum((value - mean) ** 2 for value in values) / (len(values) - 1)
+
+
+def interval(pooled: float, repeats: Iterable[float]) -> tuple[float, float]:
+    """A 95% interval around the pooled figure; unknown with fewer than two repeats."""
+    values = [value for value in repeats if not math.isnan(value)]
+    if len(values) < 2 or math.isnan(pooled):
+        return math.nan, math.nan
+    scale = _t95(len(values) - 1) / math.sqrt(len(values))
+    if min(values) <= 0:  # goodput can be zero, which has no log
+        half = scale * math.sqrt(_variance(values))
+        return max(0, pooled - half), pooled + half
+    factor = math.exp(scale * math.sqrt(_variance([math.log(value) for value in values])))
+    return pooled / factor, pooled * factor
+
+
+@dataclass(frozen=True)
+class Gap:
+    """How many times better the best arm is than `arm`, with a 95% interval."""
+
+    arm: str
+    ratio: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Ranking:
+    best: str
+    gaps: tuple[Gap, ...]  # the runner-up first
+    leaders: tuple[str, ...]  # the best, and every arm that it does not clearly beat
+
+
+def rank(values: Mapping[str, Sequence[float]], *, higher_is_better: bool, margin: float) -> Ranking:
+    """Needs two arms or more, each with two positive values or more.
+
+    Three repeats say little of one arm's variance, so it is pooled over the arms. A pair that is noisier
+    than the pool is judged by its own variance, and Satterthwaite's degrees of freedom fall when a few
+    arms hold most of the noise. With two arms this is Welch's test.
+    """
+    sign = 1 if higher_is_better else -1
+    logs = {arm: [sign * math.log(value) for value in each] for arm, each in values.items()}
+    means = {arm: fmean(each) for arm, each in logs.items()}
+    variances = {arm: _variance(each) + 1e-30 for arm, each in logs.items()}
+    repeats = {arm: len(each) for arm, each in logs.items()}
+    pooled = sum(variances[arm] * (repeats[arm] - 1) for arm in logs) / sum(n - 1 for n in repeats.values())
+    best, *others = sorted(means, key=lambda arm: -means[arm])
+    errors = {arm: variances[arm] / repeats[arm] for arm in logs}
+    degrees = sum(errors.values()) ** 2 / sum(errors[arm] ** 2 / (repeats[arm] - 1) for arm in logs)
+    critical = _t95(degrees)
+    gaps = []
+    for arm in others:
+        error = max(pooled * (1 / repeats[best] + 1 / repeats[arm]), errors[best] + errors[arm])
+        lead, half = means[best] - means[arm], critical * math.sqrt(error)
+        gaps.append(Gap(arm, math.exp(lead), math.exp(lead - half), math.exp(lead + half)))
+    close = [gap.arm for gap in gaps if gap.low <= 1 or gap.ratio < 1 + margin]
+    return Ranking(best, tuple(gaps), (best, *close))

@@ -1,0 +1,40 @@
+"""The command line. Each command imports what it needs as it runs, so that the quick ones start at once."""
+
+import os
+import signal
+import sys
+
+import typer
+
+from enginelab.cli import machine, plan, profile, results, run
+from enginelab.errors import InputError, LabError
+from enginelab.text import inert
+
+app = typer.Typer(
+    help="Compare LLM inference engines on equal work.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(run.run)
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(profile.profile)
+app.command()(plan.plan)
+app.command()(results.export)
+app.command()(results.report)
+app.command("import")(results.import_files)
+app.command()(results.publish)
+app.command()(machine.doctor)
+app.command()(machine.clean)
+
+
+def main() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs ignoring it
+    try:
+        app(prog_name="enginelab")
+    except LabError as fault:
+        print(f"enginelab: {inert(str(fault))}", file=sys.stderr)
+        sys.exit(2 if isinstance(fault, InputError) else 1)

@@ -1,0 +1,137 @@
+"""The `profile` command. Its flags are spelled as GenAI-Perf's are."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from enginelab.cli.run import exit_for
+from enginelab.text import inert
+
+if TYPE_CHECKING:
+    from enginelab.analysis.run import Run
+
+Text = str | None
+Texts = list[str] | None
+
+
+def _number(*names: str, about: str) -> Any:
+    return Option(*names, metavar="N", help=about)
+
+
+def profile(
+    context: typer.Context,
+    url: Annotated[str, Option("--url", "-u", help="A host and port, a base URL or a full route.")],
+    model: Annotated[str, Option("--model", "-m", help="The name that the server knows.")],
+    endpoint_type: Annotated[
+        Text, Option(help="chat, completions, huggingface_generate, triton_generate or ollama.")
+    ] = None,
+    streaming: Annotated[bool | None, Option(help="Default: on, except for huggingface_generate.")] = None,
+    concurrency: Annotated[Text, _number(about="Users; a list is swept.  [default: 1]")] = None,
+    request_rate: Annotated[Text, _number(about="Poisson arrivals a second, in place of users.")] = None,
+    request_count: Annotated[
+        Text, _number("--request-count", "--num-requests", about="Default: 5 a user, 10 at least.")
+    ] = None,
+    measurement_interval: Annotated[
+        Text, _number("--measurement-interval", "-p", about="Milliseconds of load, in place of a count.")
+    ] = None,
+    warmup_request_count: Annotated[
+        str, _number("--warmup-request-count", "--num-warmup-requests", about="Before each load.")
+    ] = "0",
+    synthetic_input_tokens_mean: Annotated[
+        Text, _number("--synthetic-input-tokens-mean", "--isl", about="[default: 550]")
+    ] = None,
+    synthetic_input_tokens_stddev: Annotated[Text, _number(about="[default: 0]")] = None,
+    output_tokens_mean: Annotated[
+        Text,
+        _number(
+            "--output-tokens-mean",
+            "--osl",
+            about="Forced where the server allows. Default: the model stops, by 512.",
+        ),
+    ] = None,
+    output_tokens_stddev: Annotated[Text, _number(about="[default: 0]")] = None,
+    output_tokens_mean_deterministic: Annotated[
+        bool, Option("--output-tokens-mean-deterministic", help="Always so here.")
+    ] = False,
+    batch_size_image: Annotated[Text, _number(about="Synthetic images in a request.")] = None,
+    image_width_mean: Annotated[Text, _number(about="Pixels.")] = None,
+    image_width_stddev: Annotated[Text, _number(about="Pixels.")] = None,
+    image_height_mean: Annotated[Text, _number(about="Pixels.")] = None,
+    image_height_stddev: Annotated[Text, _number(about="Pixels.")] = None,
+    image_format: Annotated[Text, Option(help="png or jpeg.")] = None,
+    input_file: Annotated[
+        Text, Option(metavar="FILE", help="Your prompts: JSONL, JSON, CSV or ShareGPT.")
+    ] = None,
+    unique_prompts: Annotated[
+        bool,
+        Option(
+            "--unique-prompts", help="Start each of your prompts with a word of its own, to defeat a cache."
+        ),
+    ] = False,
+    tokenizer: Annotated[Text, Option(help="A Hub id or a path. Default: the model.")] = None,
+    random_seed: Annotated[Text, _number(about="Default: new for each run.")] = None,
+    extra_inputs: Annotated[
+        Texts, Option(metavar="KEY:VALUE", help="A body field, or a JSON object of them.")
+    ] = None,
+    header: Annotated[Texts, Option("--header", "-H", metavar="NAME:VALUE", help="An HTTP header.")] = None,
+    api_key_env: Annotated[
+        Text, Option(metavar="NAME", help="The variable that holds the key.  [default: ENGINELAB_API_KEY]")
+    ] = None,
+    timeout: Annotated[Text, _number(about="Seconds of silence that fail a request.  [default: 600]")] = None,
+    repeats: Annotated[str, _number(about="Two or more give intervals.")] = "1",
+    out: Annotated[
+        Path | None,
+        Option("--out", "--artifact-dir", metavar="DIR", help="Default: a new folder under runs/."),
+    ] = None,
+    no_report: Annotated[bool, Option("--no-report", help="Print the table only.")] = False,
+) -> None:
+    """Measure one running endpoint, and print a table."""
+    from enginelab.cli.profile_study import refuse_extra, study_from_flags
+
+    refuse_extra(context.args, [name for parameter in context.command.params for name in parameter.opts])
+    study = study_from_flags(context.params)
+
+    from enginelab.sweep.runner import run_study
+
+    path = run_study(study, lambda update: print(update, file=sys.stderr, flush=True))
+
+    from enginelab.analysis.run import load_run
+
+    _print_tables(stored := load_run(path))
+    if no_report:
+        print(f"Run: {path}")
+    else:
+        from enginelab.report.rebuild import rebuild
+
+        print(f"Report: {rebuild([path])}")
+    exit_for(stored)
+
+
+def _print_tables(run: "Run") -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    from enginelab.analysis.profile import profile_table
+    from enginelab.study.point import Point
+
+    console = Console(width=200, markup=False, emoji=False, highlight=False)  # narrower, it would cut numbers
+    for cell in run.cells[run.cells["requests"] > run.cells["failed"]].to_dict("records"):
+        rows = profile_table(run, cell)
+        table = Table(
+            *(Column(name, justify="right") for name in rows.columns), title=f"Measured at {Point.of(cell)}"
+        )
+        for row in rows.itertuples(index=False):
+            table.add_row(*row)
+        console.print(table)
+        if {"p99", "p90"} & set(cell["few_samples"]):
+            print("* Too few requests for this percentile.")
+        for check in run.checks[run.checks["cell"] == cell["cell"]].to_dict("records"):
+            print(
+                inert(f"{'Warning' if check['material'] else 'Note'} ({check['flag']}): {check['reason']}.")
+            )
+    for note in (note for arm in run.arms.values() for note in arm.notes):
+        print(inert(f"Note: {note}."))
+    sys.stdout.flush()

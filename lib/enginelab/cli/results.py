@@ -1,0 +1,82 @@
+"""The commands that work from stored runs: `export`, `report`, `import` and `publish`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from enginelab import resources
+from enginelab.errors import InputError
+
+Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="Run directories.")]
+
+
+def export(
+    run: Annotated[str, typer.Argument(help="A run directory, or `example`.")],
+    table: Annotated[
+        Literal["requests", "cells", "verdicts", "trials", "checks", "samples"], typer.Option()
+    ] = "cells",
+    file_format: Annotated[Literal["csv", "json"], typer.Option("--format")] = "csv",
+) -> None:
+    """Print one of a run's tables."""
+    from enginelab.analysis.export import to_csv, to_json
+    from enginelab.analysis.run import load_run
+
+    frame = getattr(load_run(resources.run_path(run)), table)
+    sys.stdout.buffer.write((to_csv if file_format == "csv" else to_json)(frame).encode())
+
+
+def report(
+    runs: Runs,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: RUN/report.html, or comparison.html.")
+    ] = None,
+) -> None:
+    """Rebuild a run's report, or compare several runs. Nothing is measured."""
+    from enginelab.report.rebuild import rebuild
+
+    if out and out.is_dir():
+        raise InputError(f"--out names the HTML file, and {out} is a directory")
+    print(f"Report: {rebuild([resources.run_path(run) for run in runs], out)}")
+
+
+def import_files(
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE...", help="Results of vllm bench serve, SGLang, AIPerf, GenAI-Perf or GuideLLM."
+        ),
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The new run.")],
+    arms: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--arm",
+            metavar="NAME",
+            help="Once for all files, or once for each. Files of one arm and load are repeats. Default: the file's name.",
+        ),
+    ] = None,
+) -> None:
+    """Turn other tools' result files into a run."""
+    from enginelab.importing.run import import_results
+
+    for line in import_results(files, out, arms or []):
+        print(line)
+
+
+def publish(
+    runs: Runs,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The site's folder.")] = Path("reports"),
+    keep_private: Annotated[
+        bool,
+        typer.Option(
+            "--keep-private", help="Keep home paths, host names and what servers said of your prompts."
+        ),
+    ] = False,
+) -> None:
+    """Add reports to a static site with an index."""
+    from enginelab.report.site import publish_runs
+
+    for page in publish_runs([resources.run_path(run) for run in runs], out, keep_private=keep_private):
+        print(page)

@@ -1,0 +1,66 @@
+"""A notebook's one call that measures. It behaves alike in JupyterLab and under papermill."""
+
+import ast
+import os
+import sys
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from html import escape
+from typing import Any
+
+from IPython.display import HTML, display
+
+from enginelab import resources
+from enginelab.analysis.run import Run, load_run
+from enginelab.errors import InputError
+from enginelab.measuring import measure_in_child
+from enginelab.study.files import load_study, read_parameters
+from enginelab.study.schema import Study
+from enginelab.sweep.progress import Update
+from enginelab.text import unknown
+
+__all__ = ["measure"]
+_SHOWN_LINES = 8
+
+
+def measure(parameters: Mapping[str, Any], default_study: str = resources.QUICK_START) -> Run:
+    """Run or resume the study that a notebook's variables describe. Pass it `globals()`."""
+    refuse_unknown(parameters, [*Study.model_fields, "study", "stored_run"])
+    if stored := parameters.get("stored_run"):
+        return load_run(resources.run_path(stored))
+    return load_run(measure_in_child(study_of(parameters, default_study), _Display()))
+
+
+def study_of(parameters: Mapping[str, Any], default_study: str) -> Study:
+    given = {key: parameters[key] for key in Study.model_fields if parameters.get(key) is not None}
+    base = parameters.get("study") or (None if "arms" in given else default_study)
+    return load_study(read_parameters(base) if base else {}, given)
+
+
+def refuse_unknown(parameters: Mapping[str, Any], known: Collection[str]) -> None:
+    """papermill only warns of a parameter that the notebook lacks, so read the cell that it injected."""
+    for source in parameters.get("In", ()):
+        if source.startswith("# Parameters\n"):
+            for node in ast.walk(ast.parse(source)):
+                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id not in known:
+                    raise InputError(unknown("key", node.id, known))
+
+
+class _Display:
+    """A bar in the cell, and lines on the terminal that started the kernel, for a headless run."""
+
+    def __init__(self) -> None:
+        self._handle = display(HTML("Starting…"), display_id=True)
+        self._lines: list[str] = []
+        # ipykernel sends descriptor 2 to the cell, and keeps the real one under this name.
+        self._terminal: int = getattr(sys.stderr, "_original_stdstream_copy", 2)
+
+    def __call__(self, update: Update) -> None:
+        self._lines = [*self._lines, str(update)][-_SHOWN_LINES:]
+        with suppress(OSError):  # a dropped SSH connection must not end the run
+            os.write(self._terminal, f"{update}\n".encode(errors="replace"))
+        if self._handle:
+            bar = (
+                f'<progress value="{update.done}" max="{max(1, update.total)}" style="width:100%"></progress>'
+            )
+            self._handle.update(HTML(f"{bar}<pre>{escape(chr(10).join(self._lines))}</pre>"))

@@ -1,0 +1,163 @@
+"""Each arm's cells as a curve over the load, with 95% intervals."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+
+from enginelab.analysis.run import Run
+from enginelab.analysis.verdicts import THROUGHPUT, label
+from enginelab.report.markup import note
+from enginelab.report.panels import MAX_PANELS, Look, View, level_axis, looks, value_axis
+from enginelab.study.point import Point
+
+LOAD_LABELS = {
+    "concurrency": "Concurrent users",
+    "batch_size": "Batch size",
+    "request_rate": "Requests a second",
+}
+_HOLLOW = (
+    "Bars are 95% intervals over repeats. A hollow marker is a cell that failed a check and is not ranked."
+)
+
+
+def looks_of(run: Run) -> dict[str, Look]:
+    return looks({name: arm.engine for name, arm in run.arms.items()})
+
+
+def _groups(run: Run, metric: str) -> Iterator[tuple[Point, pd.DataFrame]]:
+    """The cells that know the metric, by kind of load and pair of lengths."""
+    cells = run.cells[run.cells[metric].notna()]
+    points = [Point.of(cell) for cell in cells.to_dict("records")]
+    for key in sorted({point.order[:3] for point in points}):
+        alike = [point for point in points if point.order[:3] == key]
+        yield (
+            alike[0],
+            cells[[point.order[:3] == key for point in points]].assign(
+                level=[point.level for point in alike]
+            ),
+        )
+
+
+def _curves(axes: Axes, cells: pd.DataFrame, x: str, y: str, look: dict[str, Look]) -> None:
+    for arm, own in cells.sort_values("level").groupby("arm", sort=False):
+        style = look[str(arm)]
+        sns.lineplot(
+            own,
+            x=x,
+            y=y,
+            sort=False,
+            estimator=None,
+            color=style.color,
+            linestyle=style.linestyle,
+            linewidth=1.4,
+            ax=axes,
+        )
+        errors: Any = {
+            f"{side}err": [own[name] - own[f"{name}_low"], own[f"{name}_high"] - own[name]]
+            for side, name in (("x", x), ("y", y))
+            if f"{name}_low" in own
+        }
+        axes.errorbar(
+            own[x], own[y], **errors, fmt="none", color=style.color, elinewidth=1, capsize=2.5, alpha=0.7
+        )
+        faces = [style.color if ranked else "white" for ranked in own["ranked"]]
+        axes.scatter(
+            own[x], own[y], s=30, marker=style.marker, facecolors=faces, edgecolors=style.color, zorder=3
+        )
+    value_axis(axes, "y", cells[y])
+
+
+def _legend(look: dict[str, Look], cells: pd.DataFrame) -> dict[str, Look]:
+    return {arm: style for arm, style in look.items() if arm in set(cells["arm"])}
+
+
+def against_load(run: Run, metrics: dict[str, str], absent: str) -> View:
+    """`metrics` maps a column to its axis label."""
+    view, look = View(), looks_of(run)
+    wanted = [(metric, point, cells) for metric in metrics for point, cells in _groups(run, metric)]
+    for metric, point, cells in sorted(wanted, key=lambda each: each[1].order[:3])[-MAX_PANELS:]:
+        with view.panel(
+            f"{point.lengths} ({_origin(cells)})",
+            LOAD_LABELS[point.axis],
+            metrics[metric],
+            _legend(look, cells),
+        ) as axes:
+            _curves(axes, cells, "level", metric, look)
+            level_axis(axes, cells["level"])
+            if (limit := run.slo.get(metric)) and limit < axes.get_ylim()[1]:
+                axes.axhline(limit, color="0.3", linewidth=0.9, linestyle=":")
+                axes.annotate(
+                    "SLO", (0.01, limit), xycoords=("axes fraction", "data"), va="bottom", fontsize=9
+                )
+    if len(wanted) > MAX_PANELS:
+        view.parts.append(
+            note(f"These are the {MAX_PANELS} longest of {len(wanted)} panels; the table has every cell.")
+        )
+    return view if wanted else View(note(absent))
+
+
+def _origin(cells: pd.DataFrame) -> str:
+    return " and ".join(cells["origin"].unique())
+
+
+def throughput(run: Run) -> View:
+    view = against_load(run, {THROUGHPUT: "Output tokens/s"}, "No cell has a throughput.")
+    return View(*view.parts, note(_HOLLOW)) if run.cells[THROUGHPUT].notna().any() else view
+
+
+def latency(run: Run) -> View:
+    known = [name for name in ("ttft", "tpot") if run.cells[f"{name}_p50_ms"].notna().any()] or ["latency"]
+    metrics = [
+        key
+        for name in known
+        for key in [key for key in run.slo if key.startswith(name)] or [f"{name}_p50_ms"]
+    ]
+    return against_load(run, {key: f"{label(key)}, ms" for key in metrics}, "No cell has a latency.")
+
+
+def goodput(run: Run) -> View:
+    absent = "No cell has a goodput." if run.slo else "Goodput needs an `slo` in the study."
+    return against_load(run, {"goodput_per_s": "Requests a second within the SLO"}, absent)
+
+
+def energy(run: Run) -> View:
+    absent = "No GPU's energy was read, so joules a token are unknown."
+    return against_load(run, {"joules_per_token": "Joules an output token"}, absent)
+
+
+def frontier(run: Run) -> View:
+    view, look = View(), looks_of(run)
+    for point, cells in list(_groups(run, "tpot_p50_ms"))[-MAX_PANELS:]:
+        speeds = {
+            f"speed{ours}": 1e3 / cells[f"tpot_p50_ms{theirs}"]
+            for ours, theirs in (("", ""), ("_low", "_high"), ("_high", "_low"))
+        }
+        cells = cells.assign(**speeds)[cells[THROUGHPUT].notna() & (cells["tpot_p50_ms"] > 0)]
+        if cells.empty:
+            continue
+        xlabel = "Tokens/s for each user (1 / median TPOT)"
+        with view.panel(
+            f"{point.lengths} ({_origin(cells)})", xlabel, "Output tokens/s in all", _legend(look, cells)
+        ) as axes:
+            sound = cells[cells["ranked"]].sort_values("speed", ascending=False)
+            best = sound[sound[THROUGHPUT] >= sound[THROUGHPUT].cummax()]
+            axes.plot(
+                best["speed"], best[THROUGHPUT], color="0.85", linewidth=8, solid_capstyle="round", zorder=1
+            )
+            _curves(axes, cells, "speed", THROUGHPUT, look)
+            value_axis(axes, "x", cells["speed"])
+            for cell in best.to_dict("records"):
+                axes.annotate(
+                    f"{cell['level']:,g}",
+                    (cell["speed"], cell[THROUGHPUT]),
+                    (5, 5),
+                    textcoords="offset points",
+                    fontsize=8,
+                )
+    caption = (
+        "The grey band joins the ranked cells that no other beats on both axes; the numbers are their loads."
+    )
+    return View(*view.parts, note(caption if view.parts else "No cell has a TPOT."))

@@ -1,0 +1,92 @@
+"""Run a bundled notebook through papermill, and keep the result only if it ran to its end."""
+
+import logging
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import papermill
+from jupyter_client.kernelspec import KernelSpec
+from jupyter_client.manager import AsyncKernelManager
+from nbclient.exceptions import DeadKernelError
+
+from enginelab import atomic, resources
+from enginelab.errors import InputError, LabError
+from enginelab.report.page import render
+from enginelab.text import inert
+
+
+def execute(name: str, parameters: Mapping[str, Any], report: Path, notebook: Path | None = None) -> None:
+    with tempfile.TemporaryDirectory(prefix="enginelab-") as folder:
+        # papermill reads braces in a path as a template, so it sees neither of the real paths.
+        source, executed = Path(folder, "in.ipynb"), Path(folder, "out.ipynb")
+        shutil.copyfile(resources.notebooks()[name], source)
+        _run(source, executed, parameters)
+        try:
+            atomic.write_text(report, render(executed))
+            if notebook:
+                atomic.write_text(notebook, executed.read_text(encoding="utf-8"))
+        except OSError as fault:
+            raise InputError(f"cannot write {report}: {fault.strerror}") from None
+
+
+def _run(source: Path, executed: Path, parameters: Mapping[str, Any]) -> None:
+    managers: list[AsyncKernelManager] = []
+    faults: list[BaseException] = []
+    ended = threading.Event()
+
+    class OwnKernel(AsyncKernelManager):
+        """This interpreter, whatever the user's `python3` kernel is, and no TCP port."""
+
+        def __init__(self, **options: Any) -> None:
+            super().__init__(**options, transport="ipc", ip=str(source.with_name("kernel")))
+            self.connection_file = str(source.with_name("kernel.json"))
+            managers.append(self)
+
+        @property
+        def kernel_spec(self) -> KernelSpec:
+            argv = [sys.executable, "-P", "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+            return KernelSpec(argv=[*argv, "--HistoryManager.enabled=False"], language="python")
+
+    def work() -> None:
+        try:
+            papermill.execute_notebook(
+                source, executed, dict(parameters), progress_bar=False, kernel_manager_class=OwnKernel
+            )
+        except BaseException as fault:
+            faults.append(fault)
+        finally:
+            ended.set()
+
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)
+    # In the main thread, nbclient would take Ctrl-C for itself.
+    threading.Thread(target=work, daemon=True).start()
+    try:
+        ended.wait()
+    except KeyboardInterrupt:
+        # The measuring process notices that its parent has gone, and stops its engine.
+        for manager in managers:
+            if pid := getattr(manager.provisioner, "pid", None):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+        raise
+    for fault in faults:
+        raise _explained(fault) from None
+
+
+def _explained(fault: BaseException) -> BaseException:
+    if isinstance(fault, DeadKernelError):
+        return LabError("the notebook's kernel died; what was measured is stored, and running again resumes")
+    if not isinstance(fault, papermill.PapermillExecutionError):
+        return fault
+    known = {"InputError": InputError, "LabError": LabError, "KeyboardInterrupt": KeyboardInterrupt}
+    if fault.ename in known:
+        return known[fault.ename](fault.evalue)
+    return LabError(f"the notebook failed:\n{inert(chr(10).join(fault.traceback))}")

@@ -1,0 +1,53 @@
+"""How many users fit at each context, for each format of the weights and the cache."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import seaborn as sns
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
+
+from enginelab import sizing
+
+
+def format_label(deployment: sizing.Deployment) -> str:
+    return f"{deployment.weight_format} weights, {deployment.kv_bits:g}-bit cache"
+
+
+def fit_figure(
+    deployments: Mapping[str, sizing.Deployment], context: int, users: int | None = None
+) -> Figure:
+    """One line for each label, all on the same GPUs. `context` and `users` mark what is wanted."""
+    first = next(iter(deployments.values()))
+    longest = max(context, min(2 * context, first.shape.max_context or 2 * context))
+    ticks = [longest >> halvings for halvings in range(5, -1, -1) if longest >> halvings]
+    contexts = np.unique(np.geomspace(ticks[0], longest, 120).round().astype(int)).tolist()
+    figure = Figure(figsize=(10, 4.6), layout="constrained")
+    axes = figure.subplots()
+    colors = sns.color_palette("colorblind", len(deployments))
+    for (label, deployment), color in zip(deployments.items(), colors, strict=True):
+        counts = np.array([sizing.fit(deployment, tokens).sequences for tokens in contexts])
+        low, likely, high = np.maximum(counts, 0.5).T  # zero is below the axis
+        there = sizing.fit(deployment, context).sequences
+        span = f" ({there.low:,}–{there.high:,})" if there.low != there.high else ""
+        axes.plot(contexts, likely, "--", color=color, label=f"{label}: {there.likely:,}{span}")
+        axes.fill_between(contexts, low, high, color=color, alpha=0.15, linewidth=0)
+    axes.axvline(context, color="0.4", linewidth=0.8)
+    if users:
+        axes.axhline(users, color="0.4", linewidth=0.8)
+        axes.text(longest, 1.05 * users, f"{users:,} wanted", ha="right", color="0.3")
+    axes.set(
+        xscale="log", yscale="log", xlabel="Context of each user, tokens", ylabel="Users that fit at once"
+    )
+    axes.set(xlim=(ticks[0], longest * 1.05), ylim=(0.9, max(2, axes.get_ylim()[1])))
+    axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_minor_locator(NullLocator())
+    axes.set_title(
+        f"Predicted by arithmetic, on {first.tp} × {first.gpu.name}; bands span the runtime overhead"
+    )
+    figure.legend(loc="outside right center", title=f"At {context:,} tokens", frameon=False)
+    sns.despine(fig=figure)
+    return figure

@@ -1,0 +1,118 @@
+"""Batch size against output length: the decode table, its heat maps and the speed-ups."""
+
+from typing import Any
+
+import pandas as pd
+import seaborn as sns
+from matplotlib.colors import LogNorm
+
+from enginelab.analysis import verdicts
+from enginelab.analysis.run import Run
+from enginelab.analysis.statistics import rank
+from enginelab.analysis.verdicts import THROUGHPUT
+from enginelab.report import markup
+from enginelab.report.curves import LOAD_LABELS
+from enginelab.report.panels import MAX_PANELS, View, short
+from enginelab.report.tables import estimate
+from enginelab.study.point import Point
+from enginelab.text import figure
+
+
+def grid_table(run: Run) -> markup.Html:
+    parts = []
+    for metric in (THROUGHPUT, "decode_tokens_per_s"):
+        rows = [
+            {"Load": point.load, "Lengths": point.lengths}
+            | {f" {cell['arm']}": estimate(cell, metric) + " †" * (not cell["ranked"]) for cell in cells}
+            for point, cells in sorted(
+                verdicts.by_point(run.cells).items(), key=lambda item: (item[0].level, item[0].order)
+            )
+        ]
+        if run.cells[metric].notna().any():
+            title = f"{verdicts.label(metric).capitalize()}, output tokens/s (95% interval)"
+            parts += [markup.heading(title), markup.table(pd.DataFrame(rows), metric)]
+    return markup.joined(
+        [*parts, markup.note("† Not ranked; see the checks.")] if not run.cells["ranked"].all() else parts
+    )
+
+
+def _heat_maps(rows: list[dict[str, Any]], title: str, **options: Any) -> View:
+    view = View()
+    frame = pd.DataFrame(rows)
+    for arm, own in list(frame.groupby("arm", sort=False))[:MAX_PANELS]:
+        points: list[Point] = sorted(own["point"], key=lambda point: point.order)
+        own = own.assign(
+            level=[point.level for point in own["point"]], lengths=[point.lengths for point in own["point"]]
+        )
+        columns = list(dict.fromkeys(point.lengths for point in points))
+        values, texts = (
+            own.pivot(index="level", columns="lengths", values=name)[columns] for name in ("value", "text")
+        )
+        with view.figure(f"{title} of {arm}", max(2.6, 1.4 + 0.4 * len(values))) as panel:
+            axes = sns.heatmap(
+                values,
+                annot=texts.fillna("") if len(columns) <= 8 else False,
+                fmt="",
+                cbar=len(columns) > 8,
+                linewidths=1,
+                ax=panel.subplots(),
+                **options,
+            )
+            axes.set(title=f"{short(str(arm))}: {title}", xlabel="Tokens", ylabel=LOAD_LABELS[points[0].axis])
+            axes.set_xticks(
+                [index + 0.5 for index in range(len(columns))],
+                [each.replace(", ", "\n") for each in columns],
+                rotation=0,
+            )
+            axes.set_yticks(
+                [index + 0.5 for index in range(len(values))],
+                [f"{level:,g}" for level in values.index],
+                rotation=0,
+            )
+            axes.grid(False)
+    return view
+
+
+def heat_maps(run: Run) -> View:
+    rows = [
+        {
+            "arm": cell["arm"],
+            "point": Point.of(cell),
+            "value": rate,
+            "text": figure(rate) + " †" * (not cell["ranked"]),
+        }
+        for cell in run.cells.to_dict("records")
+        if (rate := cell[THROUGHPUT]) > 0
+    ]
+    if not rows:
+        return View(markup.note("No cell has a throughput."))
+    rates = [row["value"] for row in rows]
+    return _heat_maps(
+        rows, "output tokens/s", cmap="viridis", norm=LogNorm(min(rates) / 1.01, max(rates) * 1.01)
+    )
+
+
+def speedups(run: Run) -> View:
+    """Each ratio's interval is from that pair's repeats alone."""
+    baseline = run.manifest["study"].get("baseline") or next(iter(run.arms))
+    repeats, rows = verdicts.by_cell(run.trials), []
+    for point, cells in verdicts.by_point(run.cells).items():
+        sound = {cell["arm"]: cell for cell in cells if cell["ranked"] and cell[THROUGHPUT] > 0}
+        for arm in [arm for arm in sound if arm != baseline] if baseline in sound else ():
+            pair = {
+                name: [trial[THROUGHPUT] for trial in repeats[sound[name]["cell"]] if trial[THROUGHPUT] > 0]
+                for name in (arm, baseline)
+            }
+            ratio, span = sound[arm][THROUGHPUT] / sound[baseline][THROUGHPUT], ""
+            if min(map(len, pair.values())) > 1:
+                gap = rank(pair, higher_is_better=True, margin=0).gaps[0]
+                span = f"\n({ratio * gap.low / gap.ratio:.2f}–{ratio * gap.high / gap.ratio:.2f})"
+            rows.append({"arm": arm, "point": point, "value": ratio, "text": f"{ratio:.2f}×{span}"})
+    if not rows:
+        return View(markup.note(f"No ranked cell can be set against the baseline, {baseline}."))
+    reach = max(1.25, *(max(row["value"], 1 / row["value"]) for row in rows))
+    view = _heat_maps(rows, f"speed-up over {short(baseline)}", cmap="RdBu", norm=LogNorm(1 / reach, reach))
+    return View(
+        *view.parts,
+        markup.note("Ratios of throughput, with 95% intervals. A cell that is not ranked is blank."),
+    )

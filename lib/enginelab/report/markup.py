@@ -1,0 +1,100 @@
+"""Pieces of HTML for a notebook to show. Every function escapes the text that it is given."""
+
+import base64
+from collections.abc import Iterable
+from dataclasses import dataclass
+from html import escape
+
+import pandas as pd
+
+from enginelab.analysis.export import to_csv
+from enginelab.text import inert
+
+_MAX_ROWS = 500
+_MAX_CSV_BYTES = 1 << 20
+_PROSE_CHARS = 36  # a longer cell wraps, and is aligned left
+
+
+@dataclass(frozen=True)
+class Html:
+    markup: str = ""
+
+    def _repr_html_(self) -> str:
+        return f'<div class="lab tex2jax_ignore mathjax_ignore">{self.markup}</div>'
+
+    def __repr__(self) -> str:
+        return "<HTML>"
+
+    def __add__(self, other: "Html") -> "Html":
+        return Html(self.markup + other.markup)
+
+
+def _text(text: object) -> str:
+    return escape(inert(str(text)))
+
+
+def joined(parts: Iterable[Html]) -> Html:
+    return Html("".join(part.markup for part in parts))
+
+
+def heading(text: str, level: int = 3) -> Html:
+    return Html(f"<h{level}>{_text(text)}</h{level}>")
+
+
+def paragraph(text: str) -> Html:
+    return Html(f"<p>{_text(text)}</p>")
+
+
+def note(text: str) -> Html:
+    return Html(f'<p class="note">{_text(text)}</p>')
+
+
+def code(text: str) -> Html:
+    return Html(f'<pre style="white-space:pre-wrap;overflow-wrap:anywhere">{_text(text)}</pre>')
+
+
+def bullets(lines: Iterable[str]) -> Html:
+    return Html("<ul>" + "".join(f"<li>{_text(line)}</li>" for line in lines) + "</ul>")
+
+
+def folded(summary: str, body: Html) -> Html:
+    return Html(f"<details><summary>{_text(summary)}</summary>{body.markup}</details>")
+
+
+def verdict_box(headline: str, body: Html) -> Html:
+    return Html(
+        f'<div class="answer"><p class="headline"><strong>{_text(headline)}</strong></p>{body.markup}</div>'
+    )
+
+
+def table(shown: pd.DataFrame, name: str, data: pd.DataFrame | None = None) -> Html:
+    """`shown` holds text. `data` is what its CSV file holds, if that is more."""
+    if shown.empty:
+        return Html()
+    rows = shown.head(_MAX_ROWS).astype(object).where(shown.notna(), "")
+    kinds = [_kind(rows[column]) for column in rows.columns]
+    head = "".join(
+        f'<th class="{kind}">{_text(column)}</th>' for column, kind in zip(rows.columns, kinds, strict=True)
+    )
+    body = "".join(
+        "<tr>"
+        + "".join(f'<td class="{kind}">{_text(value)}</td>' for value, kind in zip(row, kinds, strict=True))
+        + "</tr>"
+        for row in rows.itertuples(index=False)
+    )
+    markup = f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+    cut = f"The first {_MAX_ROWS} of {len(shown):,} rows. " * (len(shown) > _MAX_ROWS)
+    return Html(f'{markup}<p class="note">{cut}{_csv_link(shown if data is None else data, name)}</p>')
+
+
+def _kind(column: "pd.Series[object]") -> str:
+    texts = [text for text in map(str, column) if text]
+    if all(text[0] in "0123456789-+≈–" for text in texts) and max(map(len, texts), default=0) <= _PROSE_CHARS:
+        return "number"
+    return "prose" if max(map(len, texts)) > _PROSE_CHARS else "word"
+
+
+def _csv_link(data: pd.DataFrame, name: str) -> str:
+    if len(csv := to_csv(data).encode("utf-8-sig")) > _MAX_CSV_BYTES:  # with a BOM, Excel reads it as UTF-8
+        return "This table is too large to embed as CSV; use <code>enginelab export</code>."
+    return f'<a download="{_text(name)}.csv" href="data:text/csv;base64,{base64.b64encode(csv).decode()}">Save as CSV</a>'

@@ -1,0 +1,114 @@
+"""Single requests at the load point that decides the answer: their distributions and their timeline."""
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from enginelab.analysis.answer import decide
+from enginelab.analysis.run import Run
+from enginelab.report.curves import looks_of
+from enginelab.report.markup import note
+from enginelab.report.panels import MAX_PANELS, View, short, value_axis
+from enginelab.study.point import Point
+
+_DRAWN_REQUESTS = 300
+_QUANTILES = 2000
+_NO_REQUESTS = "No single request was recorded."
+
+
+def _deciding(run: Run) -> tuple[Point, pd.DataFrame] | None:
+    recorded = set(run.requests["cell"].unique())
+    points = {
+        cell["cell"]: Point.of(cell) for cell in run.cells.to_dict("records") if cell["cell"] in recorded
+    }
+    if not points:
+        return None
+    if (point := decide(run).point) is None or point not in points.values():
+        point = max(points.values(), key=lambda each: each.order)
+    return point, run.requests[run.requests["cell"].isin([cell for cell in points if points[cell] == point])]
+
+
+def distributions(run: Run) -> View:
+    if not (found := _deciding(run)):
+        return View(note(_NO_REQUESTS))
+    (point, requests), view, look = found, View(), looks_of(run)
+    titles = {
+        "ttft_ms": "TTFT, ms",
+        "tpot_ms": "TPOT, ms",
+        "latency_ms": "Latency, ms",
+        "stall_ms": "Longest stall, ms",
+    }
+    for metric, title in titles.items():
+        values = {
+            str(arm): own.to_numpy()
+            for arm, own in requests.dropna(subset=metric).groupby("arm", sort=False)[metric]
+        }
+        if not values:
+            continue
+        with view.panel(
+            str(point), title, "Share of successful requests", {arm: look[arm] for arm in values}
+        ) as axes:
+            for arm, own in values.items():
+                drawn = np.quantile(own, np.linspace(0, 1, _QUANTILES)) if len(own) > _QUANTILES else own
+                sns.ecdfplot(x=drawn, color=look[arm].color, linestyle=look[arm].linestyle, ax=axes)
+                axes.plot(np.median(own), 0.5, look[arm].marker, color=look[arm].color, ms=5)
+            axes.set_ylim(0, 1.02)
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            value_axis(axes, "x", [end for own in values.values() for end in (own.min(), own.max())])
+    return view if view.parts else View(note("No request succeeded."))
+
+
+def timeline(run: Run) -> View:
+    if not (found := _deciding(run)):
+        return View(note(_NO_REQUESTS))
+    (point, requests), view, look = found, View(), looks_of(run)
+    for arm, own in list(requests.groupby("arm", sort=False))[:MAX_PANELS]:
+        cell, repeat = own["cell"].iloc[0], own["repeat"].min()
+        samples = run.samples[(run.samples["cell"] == cell) & (run.samples["repeat"] == repeat)].dropna(
+            axis=1, how="all"
+        )
+        title = f"{short(str(arm))}: {point.load}, repeat {repeat + 1}"
+        draw_timeline(view, title, own[own["repeat"] == repeat], samples, look[str(arm)].color)
+    caption = (
+        f"Each line is a request, up to the first {_DRAWN_REQUESTS}: pale until its first token, solid while it "
+        "decodes, and black if it failed. The lower part is the server's own account, where it gives one."
+    )
+    return View(*view.parts, note(caption))
+
+
+def draw_timeline(view: View, title: str, requests: pd.DataFrame, samples: pd.DataFrame, color: str) -> None:
+    requests = requests.sort_values("sent_s").head(_DRAWN_REQUESTS)
+    reported = bool({"running", "waiting", "kv_use"} & set(samples))
+    with view.figure(f"Timeline of {title}", 3.5) as figure:
+        panels = figure.subplots(
+            1 + reported, sharex=True, squeeze=False, height_ratios=[2, 1][: 1 + reported]
+        )[:, 0]
+        rows, ok = np.arange(1, len(requests) + 1), requests["ok"].to_numpy()
+        first_s = (requests["sent_s"] + requests["ttft_ms"].fillna(0) / 1e3).to_numpy()
+        width = min(6, max(0.5, 80 / len(requests)))
+        panels[0].hlines(rows, requests["sent_s"], first_s, color=color, alpha=0.35, linewidth=width)
+        panels[0].hlines(rows[ok], first_s[ok], requests["end_s"][ok], color=color, linewidth=width)
+        panels[0].hlines(rows[~ok], first_s[~ok], requests["end_s"][~ok], color="black", linewidth=width)
+        panels[0].plot(requests["end_s"][~ok], rows[~ok], "kx", ms=4)
+        panels[0].set(title=title, ylabel="Request", xlim=(0, 1.02 * max(requests["end_s"].max(), 1e-3)))
+        panels[0].yaxis.set_major_locator(MaxNLocator(5, integer=True))
+        if reported:
+            _server_state(panels[1], samples, color)
+        panels[-1].set_xlabel("Time, s")
+
+
+def _server_state(axes: Axes, samples: pd.DataFrame, color: str) -> None:
+    lines = []
+    for name, shade, style in (("running", color, "-"), ("waiting", "0.2", "--")):
+        if name in samples:
+            lines += axes.plot(samples["at_s"], samples[name], style, color=shade, linewidth=1.2, label=name)
+    axes.set(ylabel="Requests", ylim=(-0.05 * axes.get_ylim()[1], 1.6 * max(1, axes.get_ylim()[1])))
+    axes.yaxis.set_major_locator(MaxNLocator(3, integer=True))
+    if "kv_use" in samples:
+        right = axes.twinx()
+        lines += right.plot(samples["at_s"], 100 * samples["kv_use"], ":", color="0.45", label="KV use")
+        right.set(ylabel="KV use, %", ylim=(0, 160), yticks=[0, 50, 100])
+        right.grid(False)
+    axes.legend(handles=lines, loc="upper center", ncols=3, fontsize=8, frameon=False, borderaxespad=0)

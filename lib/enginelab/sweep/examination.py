@@ -1,0 +1,68 @@
+"""What `doctor` finds."""
+
+from enginelab import resources, web
+from enginelab.errors import LaunchError
+from enginelab.launch import checks, command
+from enginelab.launch.checks import Finding, Findings
+from enginelab.launch.files import ModelFiles
+from enginelab.launch.prepare import check_flags
+from enginelab.launch.setup import Setup, set_up
+from enginelab.runtimes import CONTAINERS, conda, gpus, machine
+from enginelab.sizing.units import size
+from enginelab.study.schema import Study
+from enginelab.sweep.forecast import fit_warnings
+
+
+def machine_findings() -> Findings:
+    about = machine.describe()
+    yield Finding("ok", f"{about['cores']} cores of {about['cpu']}, {size(about['memory_bytes'])} of memory")
+    yield Finding(
+        "ok",
+        f"{size(checks.free_disk_bytes(resources.cache_dir()))} of disk free for {resources.cache_dir()}",
+    )
+    for gpu in gpus.detect():
+        users = checks.other_users((gpu.index,))
+        text = f"GPU {gpu.index}: {gpu.name}, {size(gpu.memory_bytes or 0)}, driver {about['driver']}"
+        yield Finding("warning", f"{text}, in use by {users}") if users else Finding("ok", text)
+    if not about["gpus"]:
+        yield Finding("warning", "no NVIDIA GPU, so only CPU studies and running servers can be measured")
+    problems = {name: runtime.problem() for name, runtime in CONTAINERS.items()}
+    if working := [name for name, problem in problems.items() if problem is None]:
+        yield Finding("ok", f"container runtime: {', '.join(working)}")
+    else:
+        yield Finding("warning", f"no container runtime: {'; '.join(filter(None, problems.values()))}")
+
+
+def arm_findings(study: Study, name: str) -> Findings:
+    if (setup := set_up(study, name)) is None:
+        url = study.resolved_arms[name].url
+        answer = web.call(f"{url}/v1/models")
+        yield (
+            Finding("ok", f"{url} answers")
+            if answer.status
+            else Finding("failed", f"cannot reach {url}: {answer.text}")
+        )
+        return
+    findings = checks.check(setup)
+    yield from findings
+    yield from (Finding("warning", note) for note in setup.notes)
+    if findings[-1].level != "failed":
+        yield from fit_warnings(study, setup)
+        yield from _flag_findings(study, setup)
+
+
+def _flag_findings(study: Study, setup: Setup) -> Findings:
+    if setup.runtime == "conda":
+        is_here = conda.is_installed(setup.engine.conda_specs)
+    else:
+        is_here = not setup.image or CONTAINERS[setup.runtime].digest(setup.image) is not None
+    if not is_here:
+        yield Finding("ok", "the engine is fetched on first use, and its flags are checked then")
+        return
+    files = ModelFiles(str(resources.cache_dir()), setup.arm.speculation and setup.arm.speculation.model)
+    try:
+        yield from check_flags(
+            setup, command.build(setup, study, files, command.Demand(study.longest_tokens), 1)
+        )
+    except LaunchError as fault:
+        yield Finding("failed", str(fault))

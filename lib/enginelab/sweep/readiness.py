@@ -1,0 +1,66 @@
+"""Before the first launch: refuse bad input, check each arm, then fetch what the sound ones need."""
+
+from collections.abc import Callable, Iterable, MutableMapping
+from dataclasses import dataclass, field
+
+from enginelab.errors import LaunchError
+from enginelab.launch import checks, command
+from enginelab.launch.command import Demand
+from enginelab.launch.endpoint import secrets_of
+from enginelab.launch.prepare import Prepared, check_flags, prepare
+from enginelab.launch.setup import Setup, set_up
+from enginelab.study.schema import Study
+from enginelab.sweep.forecast import fit_warnings
+
+
+def set_up_all(study: Study, *, planning: bool = False) -> dict[str, Setup | None]:
+    """Raises InputError for whatever is wrong with an arm on any machine."""
+    setups = {name: set_up(study, name, planning=planning) for name in study.arms}
+    for name, arm in study.resolved_arms.items():
+        if not planning:
+            secrets_of(name, arm)
+        command.refuse_address_flags(name, arm)
+    return setups
+
+
+@dataclass
+class Readiness:
+    prepared: dict[str, Prepared | None] = field(default_factory=dict)  # None for an arm with a `url`
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+def make_ready(
+    study: Study,
+    arms: Iterable[str],
+    demand: Demand,
+    revisions: MutableMapping[str, str],
+    say: Callable[[str], None],
+) -> Readiness:
+    ready, sound = Readiness(), []
+
+    def warn(name: str, findings: list[checks.Finding]) -> None:
+        for finding in findings:
+            if finding.level == "warning":
+                say(f"{name}: warning: {finding.text}")
+
+    for name in arms:
+        if (setup := set_up(study, name)) is None:
+            ready.prepared[name] = None
+            continue
+        warn(name, findings := checks.check(setup))
+        if findings[-1].level == "failed":
+            ready.failures[name] = findings[-1].text
+        else:
+            warn(name, fit_warnings(study, setup))
+            sound.append(setup)
+    for setup in sound:
+        try:
+            prepared = prepare(setup, revisions, say)
+            warn(
+                setup.name,
+                check_flags(setup, command.build(setup, study, prepared.files, demand, setup.engine.port)),
+            )
+            ready.prepared[setup.name] = prepared
+        except LaunchError as fault:
+            ready.failures[setup.name] = str(fault)
+    return ready

@@ -1,0 +1,129 @@
+"""A study's requests. A prompt's number and the seed decide it, so every arm gets the same ones."""
+
+import random
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+
+from enginelab.engines import engine_of
+from enginelab.errors import InputError
+from enginelab.launch.command import Demand
+from enginelab.launch.endpoint import api_of
+from enginelab.load.prompts import Prompts
+from enginelab.load.tokenizer import Tokenizer
+from enginelab.study.point import Point
+from enginelab.study.schema import OWN_OUTPUT_TOKENS, Images, Study
+from enginelab.wire.apis import dialect
+from enginelab.wire.dialect import Json, Request
+from enginelab.workloads import images
+from enginelab.workloads.lengths import drawn
+from enginelab.workloads.own import OwnPrompt, read_prompts
+
+_COUNTED_PROMPTS = 32  # the longest by characters, among which the longest by tokens is sought
+
+
+class Workload:
+    def __init__(self, study: Study, seed: int, tokenizer: Tokenizer | None) -> None:
+        self.tokenizer = tokenizer
+        self._study, self.seed = study, seed
+        self._own = read_prompts(Path(study.input_file).expanduser()) if study.input_file else []
+        self._images = max((len(each.images) for each in self._own), default=0)
+        self._images += study.images.count if study.images else 0
+        has_messages = any(each.messages for each in self._own)
+        if has_messages and study.images:
+            raise InputError("`images` cannot be added to a file of `messages`")
+        # The user's text is written for a model with its chat template.
+        self.needs_chat = bool(self._own or self._images)
+        self.apis = {
+            name: api_of(arm, engine_of(name, arm), self.needs_chat)
+            for name, arm in study.resolved_arms.items()
+        }
+        for name, api in self.apis.items():
+            if api != "chat" and (has_messages or (self._images and not dialect(api).takes_images)):
+                what = "messages" if has_messages else "images"
+                raise InputError(f"arms.{name}: the {api} API takes no {what}; use chat")
+        self.demand = self._demand()
+
+    @cached_property
+    def prompts(self) -> Prompts:
+        return Prompts(self.tokenizer, self.seed, chat="chat" in self.apis.values())
+
+    def count(self, text: str) -> int:
+        """Without a tokenizer, words: no tokenizer makes fewer tokens than that."""
+        return self.tokenizer.count_prompt(text) if self.tokenizer else len(text.split())
+
+    def requests(self, point: Point, start: int) -> Iterator[Request]:
+        """Endless, from prompt number `start` on."""
+        return (self._request(point, number, start) for number in count(start))
+
+    def throwaways(self, point: Point) -> Iterator[Request]:
+        """Like the point's requests in size, and unlike any of them in content. For warm-up and probes."""
+        salt = -random.SystemRandom().randrange(1, 1 << 48)
+        for number in count(salt):
+            if not self._own:
+                yield self._request(point, number, salt)
+                continue
+            model = self._request(point, number - salt, 0)
+            request = self.prompts.request(number, model.prompt_tokens or 1, model.max_tokens, salt=salt)
+            yield replace(request, images=images.synthetic(Images(), random.Random()) if model.images else ())
+
+    def _request(self, point: Point, number: int, salt: int) -> Request:
+        study, rng = self._study, random.Random(f"{self.seed}/{salt}/{number}/sizes")
+        output_tokens = point.output_tokens and drawn(point.output_tokens, study.output_tokens_stddev, rng)
+        if self._own:
+            request = self._own_request(self._own[number % len(self._own)], number, output_tokens)
+        else:
+            input_tokens = drawn(point.input_tokens or 1, study.input_tokens_stddev, rng)
+            request = self.prompts.request(number, input_tokens, output_tokens or 1, salt=salt)
+        if study.images:
+            return replace(request, images=request.images + images.synthetic(study.images, rng))
+        return request
+
+    def _own_request(self, own: OwnPrompt, number: int, output_tokens: int | None) -> Request:
+        text, messages = own.text, own.messages
+        if self._study.unique_prompts:
+            opener = self.prompts.opener(number).strip()
+            text, messages = f"{opener} {text}", _opened(messages, opener)
+        return Request(
+            text,
+            output_tokens or self._own_output_tokens(own),
+            prompt_tokens=self.count(text),
+            images=own.images,
+            messages=messages,
+        )
+
+    def _own_output_tokens(self, own: OwnPrompt) -> int:
+        return own.output_tokens or (own.reply and self.count(own.reply)) or OWN_OUTPUT_TOKENS
+
+    def _demand(self) -> Demand:
+        study = self._study
+        if not self._own:
+            return Demand(study.longest_tokens, self._images)
+
+        def tokens(own: OwnPrompt) -> int:
+            return self.count(own.text) + 1 + (study.longest_tokens or self._own_output_tokens(own))
+
+        def size(own: OwnPrompt) -> int:
+            return len(own.text.encode()) + len(own.reply.encode()) + 4 * (own.output_tokens or 0)
+
+        longest = max(sorted(self._own, key=size)[-_COUNTED_PROMPTS:], key=tokens)
+        for name, arm in study.resolved_arms.items():
+            if arm.context and tokens(longest) > arm.context:
+                raise InputError(
+                    f"{longest.where}: input plus output is {tokens(longest):,} tokens, "
+                    f"more than the context of {arm.context:,} for the arm '{name}'"
+                )
+        # Words undercount, so without a tokenizer leave ample room.
+        return Demand(tokens(longest) * (1 if self.tokenizer else 3), self._images)
+
+
+def _opened(messages: tuple[Json, ...], opener: str) -> tuple[Json, ...]:
+    if not messages:
+        return ()
+    content = messages[0].get("content") or ""
+    opened = (
+        f"{opener} {content}" if isinstance(content, str) else [{"type": "text", "text": opener}, *content]
+    )
+    return (messages[0] | {"content": opened}, *messages[1:])

@@ -1,0 +1,15 @@
+# Three real engines on a CPU, serving the same small model. It shows the method; it says nothing of a GPU.
+notebook: engine_comparison
+name: cpu-quickstart
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+runtime: conda
+arms:
+  llama.cpp: {engine: llama.cpp}
+  ollama: {engine: ollama}
+  transformers: {engine: transformers}
+input_tokens: [32]
+output_tokens: [16, 32]
+concurrency: [1, 2, 4]
+requests: 8
+repeats: 3
+slo: {ttft_p95_ms: 2000, tpot_p95_ms: 150}
