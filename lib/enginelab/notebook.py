@@ -1,4 +1,4 @@
-"""A notebook's one call that measures. It behaves alike in JupyterLab and under papermill."""
+"""A notebook's one call that measures or loads. It behaves alike in JupyterLab and under papermill."""
 
 import ast
 import os
@@ -6,7 +6,7 @@ import sys
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from html import escape
-from typing import Any
+from typing import Any, TypeVar
 
 from IPython.display import HTML, display
 
@@ -15,11 +15,14 @@ from enginelab.analysis.run import Run, load_run
 from enginelab.errors import InputError
 from enginelab.measuring import measure_in_child
 from enginelab.study.files import load_study, read_parameters
+from enginelab.analysis.comparison import combine
+from enginelab.study.readers import Comparison, Reading
 from enginelab.study.schema import Study
 from enginelab.sweep.progress import Update
 from enginelab.text import unknown
 
-__all__ = ["measure"]
+__all__ = ["compare", "measure"]
+_Reading = TypeVar("_Reading", bound=Reading)
 _SHOWN_LINES = 8
 
 
@@ -29,6 +32,16 @@ def measure(parameters: Mapping[str, Any], default_study: str = resources.QUICK_
     if stored := parameters.get("stored_run"):
         return load_run(resources.run_path(stored))
     return load_run(measure_in_child(study_of(parameters, default_study), _Display()))
+
+
+def compare(parameters: Mapping[str, Any]) -> Run:
+    """The runs that the variable `runs` names, as one."""
+    return combine([resources.run_path(run) for run in reading_of(Comparison, parameters).runs])
+
+
+def reading_of(kind: type[_Reading], parameters: Mapping[str, Any]) -> _Reading:
+    refuse_unknown(parameters, kind.model_fields)
+    return kind.parse({key: parameters[key] for key in kind.model_fields if parameters.get(key) is not None})
 
 
 def study_of(parameters: Mapping[str, Any], default_study: str) -> Study:

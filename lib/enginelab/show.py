@@ -3,12 +3,13 @@
 from enginelab.report.curves import energy, frontier, goodput, latency, throughput
 from enginelab.report.grid import grid_table, heat_maps, speedups
 from enginelab.report.request_figures import distributions, timeline
-from enginelab.report.summary import answer, provenance
+from enginelab.report.summary import answer, differences, provenance
 from enginelab.report.tables import checks, profile, results, verdicts
 
 __all__ = [
     "answer",
     "checks",
+    "differences",
     "distributions",
     "energy",
     "frontier",

@@ -40,6 +40,9 @@ def reduce_trial(facts: Row, trial: Timed, axis: str) -> Reduced:
         {**sample, "at_s": (sample["at_ns"] - trial.origin_ns) / 1e9} for sample in facts.get("samples", ())
     ]
     totals = {"window_s": summary.window_s(trial.columns), "energy_j": facts.get("energy_j") or math.nan}
+    if "window_s" in facts:  # imported from a file that does not say when each request was sent
+        totals["window_s"] = facts["window_s"]
+        trial.columns["sent_s"] = trial.columns["end_s"] = np.full(len(trial.columns["ok"]), math.nan)
     totals["steady_tokens"], totals["steady_s"] = rates.steady_state(trial, axis)
     totals["decode_tokens"], totals["decode_s"] = rates.decode_only(trial, axis)
     counters = {

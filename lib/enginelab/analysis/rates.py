@@ -32,7 +32,7 @@ def steady_state(trial: Timed, axis: str) -> tuple[float, float]:
 def decode_only(trial: Timed, axis: str) -> tuple[float, float]:
     """Tokens and seconds of each batch, from when its last member has its first token."""
     columns = trial.columns
-    if axis != "batch_size" or not len(trial.event_s):
+    if axis != "batch_size" or not len(trial.event_s) or pd.isna(columns["user"]).any():
         return 0, 0
     start_s = pd.Series(columns["sent_s"] + columns["ttft_ms"] / 1e3).groupby(columns["user"]).max()
     end_s = pd.Series(trial.event_s).groupby(trial.event_user).max()

@@ -49,7 +49,7 @@ def timed(trial: Trial) -> Timed:
         "ttft_ms": np.where(columns["streamed"].astype(bool), 1e3 * (first_s - sent_s), np.nan),
         "tpot_ms": 1e3 * (last_s - first_s) / np.where(paced & (tokens > 1), tokens - 1, np.nan),
         "latency_ms": 1e3 * (last_s - sent_s),
-        "stall_ms": np.where(paced, 1e3 * stall_s, np.nan),
+        "stall_ms": np.where(paced & table["merged_events"].is_valid().to_numpy(), 1e3 * stall_s, np.nan),
         "late_ms": 1e3 * np.maximum(0, sent_s - due_s),
         "sent_s": sent_s,
         "end_s": np.where(timeable, last_s, end_s),

@@ -64,7 +64,7 @@ def timeline(run: Run) -> View:
     if not (found := _deciding(run)):
         return View(note(_NO_REQUESTS))
     (point, requests), view, look = found, View(), looks_of(run)
-    for arm, own in list(requests.groupby("arm", sort=False))[:MAX_PANELS]:
+    for arm, own in list(requests.dropna(subset="sent_s").groupby("arm", sort=False))[:MAX_PANELS]:
         cell, repeat = own["cell"].iloc[0], own["repeat"].min()
         samples = run.samples[(run.samples["cell"] == cell) & (run.samples["repeat"] == repeat)].dropna(
             axis=1, how="all"

@@ -64,6 +64,15 @@ def opening(run: Run, found: Answer) -> Html:
     )
 
 
+def differences(run: Run) -> Html:
+    rows = run.manifest.get("differences")
+    return (
+        markup.table(pd.DataFrame(rows), "differences")
+        if rows
+        else markup.note("Nothing that was recorded differs.")
+    )
+
+
 def arm_facts(arm: ArmRecord) -> dict[str, str]:
     facts = {
         "Engine": arm.engine,

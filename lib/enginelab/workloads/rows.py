@@ -23,6 +23,12 @@ def read_rows(path: Path) -> list[Row]:
     return rows
 
 
+def read_json_rows(path: Path) -> list[Row]:
+    if not (rows := list(_json(path, userfiles.read_text(path, MAX_FILE_BYTES)))):
+        raise InputError(f"{path} is empty")
+    return rows
+
+
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found := dict(pairs)) < len(pairs):
         raise ValueError("a key is given twice")

@@ -1,0 +1,124 @@
+"""Several runs as one, and what differs between them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from enginelab.analysis import fairness, verdicts
+from enginelab.analysis.run import Run, read_run, typed
+from enginelab.errors import InputError
+from enginelab.store.directory import RunDirectory
+from enginelab.study.point import COLUMNS
+from enginelab.text import join
+
+
+def _labels(paths: Sequence[Path]) -> list[str]:
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("the same run is named twice")
+    names = Counter(path.name for path in paths)
+    labels = [f"{path.parent.name}/{path.name}" if names[path.name] > 1 else path.name for path in paths]
+    return (
+        labels if len(set(labels)) == len(labels) else [f"{name} ({n})" for n, name in enumerate(labels, 1)]
+    )
+
+
+def combine(paths: Sequence[Path]) -> Run:
+    """Each arm is named after its run. All are held to one SLO: the first that any of them states."""
+    paths = [path.absolute() for path in paths]
+    studies = [RunDirectory(path).manifest()["study"] for path in paths]
+    slo = next((study["slo"] for study in studies if study.get("slo")), {})
+    runs = {label: read_run(path, slo) for label, path in zip(_labels(paths), paths, strict=True)}
+
+    def stacked(table: str) -> pd.DataFrame:
+        frames = [
+            frame.assign(run=label, **{key: f"{label}: " + frame[key].astype(str) for key in ("cell", "arm")})
+            for label, run in runs.items()
+            for frame in [getattr(run, table)]
+        ]
+        return pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True)
+
+    differing = differences(runs)
+    notes = [f"{label}: {note}" for label, run in runs.items() for note in run.manifest.get("notes", ())]
+    if len(runs) > 1:
+        what = join([name[0].lower() + name[1:] for name in differing.index] or ["nothing that was recorded"])
+        notes.append(
+            f"The runs differ in {what}. They were not interleaved, so a gap may come from any of these, or from drift."
+        )
+    manifest = {
+        "origin": "combined",
+        "title": join(runs),
+        "study": {key: value for key, value in studies[0].items() if key == "margin_percent"},
+        "notes": notes,
+        "differences": differing.rename_axis("").reset_index().to_dict("records"),
+    }
+    arms = {f"{label}: {name}": arm for label, run in runs.items() for name, arm in run.arms.items()}
+    tables = {name: stacked(name) for name in ("requests", "trials", "cells", "checks", "samples")}
+    return _with_equal_work(Run(paths[0].parent, manifest, arms, slo=slo, **tables))
+
+
+def _with_equal_work(run: Run) -> Run:
+    groups = verdicts.by_point(run.cells[run.cells["ranked"]]).values()
+    flagged = {cell: flag for rows in groups for cell, flag in fairness.unequal_work(rows)}
+    cells, checks = run.cells.to_dict("records"), run.checks.to_dict("records")
+    for cell in cells:
+        if flag := flagged.get(cell["cell"]):
+            cell |= {"flags": [*cell["flags"], flag.name], "ranked": False, "not_ranked_because": flag.reason}
+            checks.append(
+                {key: cell[key] for key in ("cell", "arm", *COLUMNS)}
+                | {"flag": flag.name, "material": True, "reason": flag.reason}
+            )
+    if not flagged:
+        return run
+    return replace(run, cells=typed(pd.DataFrame(cells)), checks=typed(pd.DataFrame(checks)))
+
+
+def _conditions(run: Run) -> dict[str, Any]:
+    def of_arms(values: Any) -> str:
+        return ", ".join(dict.fromkeys(map(str, filter(None, values))))
+
+    arms = run.arms.values()
+    facts = {
+        "Origin": run.manifest["origin"],
+        "Date": of_arms(sorted(started[:10] for started in run.trials["started"].dropna())),
+        "Load client": of_arms(arm.fact("tool") for arm in arms) or f"enginelab {run.manifest['enginelab']}",
+        "Hardware": of_arms(arm.hardware for arm in arms),
+        "Driver": of_arms((arm.fact("machine") or {}).get("driver") for arm in arms),
+        "Model": of_arms(arm.settings.get("model") for arm in arms),
+        "Model revision": of_arms((arm.fact("revision") or "")[:12] for arm in arms),
+        "Weights": of_arms(arm.fact("format") for arm in arms),
+        "Engines": of_arms(sorted(f"{arm.engine} {arm.version or ''}".strip() for arm in arms if arm.engine)),
+        "Image digests": of_arms((arm.fact("digest") or "")[:19] for arm in arms),
+        "Loads": "; ".join(map(str, verdicts.by_point(run.cells))),
+        "Repeats": run.manifest.get("repeats"),
+        "Seed of the prompts": run.manifest.get("seed"),
+    }
+    return facts | {f"`{key}`": value for key, value in run.manifest.get("conditions", {}).items()}
+
+
+def differences(runs: dict[str, Run]) -> pd.DataFrame:
+    """One row for each condition that is not the same in all, and one column for each run."""
+    facts = {label: _conditions(run) for label, run in runs.items()}
+    shared = [
+        name
+        for name, number in Counter(name for run in runs.values() for name in run.arms).items()
+        if number > 1
+    ]
+    for label, run in runs.items():
+        for name in shared:
+            settings = run.arms[name].settings if name in run.arms else {}
+            facts[label] |= {
+                f"`arms.{name}.{key}`": value for key, value in settings.items() if key != "model"
+            }
+    names = dict.fromkeys(name for each in facts.values() for name in each)
+    rows = {
+        name: {
+            label: str(each.get(name, "unset") or ("unknown" if name[0] != "`" else each[name]))
+            for label, each in facts.items()
+        }
+        for name in names
+    }
+    return pd.DataFrame({name.strip("`"): row for name, row in rows.items() if len(set(row.values())) > 1}).T

@@ -1,0 +1,74 @@
+"""Reports as a static site with an index, fit for GitHub Pages."""
+
+import json
+import re
+import tempfile
+from html import escape
+from pathlib import Path
+from urllib.parse import quote
+
+from enginelab import atomic, resources
+from enginelab.errors import InputError
+from enginelab.report.execute import execute
+from enginelab.report.page import headline_of, page, title_of
+from enginelab.report.rebuild import rebuild
+from enginelab.store.directory import RunDirectory
+from enginelab.store.scrub import scrubbed_copy
+from enginelab.study.readers import READERS, Reading
+from enginelab.text import slug
+
+
+def publish_runs(paths: list[Path], site: Path, *, keep_private: bool) -> list[Path]:
+    """Each report is built anew from a scrubbed copy, so that its figures and CSV files are clean too."""
+    readings = {path: _reading(path) for path in paths}
+    pages = []
+    for path, reading in readings.items():
+        with tempfile.TemporaryDirectory(prefix="enginelab-") as folder:
+            sources = [resources.run_path(run) for run in reading.runs] if reading else [path.absolute()]
+            copies = sources if keep_private else _copies(sources, Path(folder))
+            if reading:
+                pages.append(site / f"{slug(path.absolute().name)}.html")
+                execute(reading.notebook, reading.parameters() | {"runs": list(map(str, copies))}, pages[-1])
+            else:
+                pages.append(rebuild(copies, site / _page_name(path)))
+    write_index(site)
+    return [*pages, site / "index.html"]
+
+
+def _copies(sources: list[Path], folder: Path) -> list[Path]:
+    copies = [folder / str(number) / source.name for number, source in enumerate(sources, 1)]
+    for source, copy in zip(sources, copies, strict=True):
+        scrubbed_copy(source, copy)
+    return copies
+
+
+def _reading(path: Path) -> Reading | None:
+    """None for a run. A notebook that measured nothing leaves only itself, with its parameters."""
+    directory = RunDirectory(path)
+    if directory.holds_run() or not directory.notebook_path.is_file():
+        directory.manifest()
+        return None
+    try:
+        parameters = json.loads(directory.notebook_path.read_bytes())["metadata"]["papermill"]["parameters"]
+        return READERS[parameters["notebook"]].parse(parameters)
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is not a run: it has no run.json") from None
+
+
+def _page_name(path: Path) -> str:
+    """The same for a run that is published again, and different for another run of the same study."""
+    manifest = RunDirectory(path).manifest()
+    digits = re.sub(r"\D", "", manifest["created"])
+    return f"{slug(manifest['title'])}-{digits[:8]}-{digits[8:14]}.html"
+
+
+def write_index(site: Path) -> None:
+    entries = []
+    for path in sorted(site.glob("*.html")):
+        html = path.read_text(encoding="utf-8", errors="replace")
+        if headline := headline_of(html):
+            about = re.search(r'</h1><p class="note">([^<]*)', html)
+            link = f'<h2><a href="{quote(path.name)}">{escape(title_of(html))}</a></h2>'
+            entries.append(f'{link}<p>{escape(headline)}</p><p class="note">{about[1] if about else ""}</p>')
+    atomic.write_text(site / "index.html", page("\n".join(["<h1>enginelab reports</h1>", *entries])))
+    (site / ".nojekyll").touch()

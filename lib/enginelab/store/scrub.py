@@ -1,0 +1,104 @@
+"""A copy of a run that can be shown to anyone: no home paths, host names or words of the user's."""
+
+import ipaddress
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import pyarrow as pa
+
+from enginelab import atomic
+from enginelab.store.directory import RunDirectory
+from enginelab.store.trial import Trial
+
+_HOMES = r"/home/[^/\s'\":]+|/Users/[^/\s'\":]+|/root(?=[/\s'\":]|$)"
+_KEPT_OF_ERROR = re.compile(
+    r"HTTP \d+|no token for|cannot connect|the (connection broke|stream ended|reply was empty|server reported)"
+)
+# Identifiers, which tie the files together or name things that are public anyway.
+_UNTOUCHED = {
+    "cell",
+    "arm",
+    "id",
+    "launch",
+    "engine",
+    "runtime",
+    "api",
+    "origin",
+    "notebook",
+    "baseline",
+    "model_config",
+}
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def _scrubber(manifest: dict[str, Any], launches: list[dict[str, Any]]) -> Callable[[str], str]:
+    urls = [arm["url"] for arm in manifest["arms"].values() if arm.get("url")]
+    urls += [cluster] if "://" in (cluster := str(manifest["study"].get("cluster"))) else []
+    hosts = [urlsplit(url).hostname for url in urls] + [launch.get("host") for launch in launches]
+    names = {
+        host: f"host-{number}"
+        for number, host in enumerate(dict.fromkeys(filter(None, hosts)), 1)
+        if not _is_loopback(host)
+    }
+    home = "|".join([_HOMES, *[re.escape(str(Path.home())) + r"(?![\w.-])"] * (len(Path.home().parts) > 1)])
+
+    def scrub(text: str) -> str:
+        for host, alias in names.items():
+            text = re.sub(rf"(?<![\w.-]){re.escape(host)}(?![\w-]|\.\w)", alias, text, flags=re.IGNORECASE)
+        return re.sub(rf"(?<![\w.-])(?:{home})", "~", text)
+
+    return scrub
+
+
+def _walk(value: Any, scrub: Callable[[str], str], own_prompts: bool, key: str = "") -> Any:
+    if isinstance(value, dict):
+        if key == "headers":
+            return dict.fromkeys(value, "hidden")
+        return {
+            name: each
+            if name in _UNTOUCHED and not key.endswith("arms")
+            else _walk(each, scrub, own_prompts, name)
+            for name, each in value.items()
+        }
+    if isinstance(value, list):
+        return [_walk(each, scrub, own_prompts, key) for each in value]
+    if not isinstance(value, str):
+        return value
+    if key in ("input_file", "trace", "out"):
+        return Path(value).name
+    if own_prompts and key in ("log_tail", "halted"):  # an engine may log the prompt that broke it
+        return scrub(value.partition("; its log ends")[0]) if key == "halted" else ""
+    return scrub(value.partition("; its log ends")[0] if own_prompts else value)
+
+
+def scrubbed_copy(source: Path, target: Path) -> None:
+    """Prompts are never stored, but a reply or an error may quote one."""
+    original, copy = RunDirectory(source), RunDirectory(target)
+    manifest, launches = original.manifest(), original.launches()
+    scrub = _scrubber(manifest, launches)
+    own_prompts = bool(manifest["study"].get("input_file")) or manifest["origin"] != "measured"
+
+    def error(text: str) -> str:
+        kind = _KEPT_OF_ERROR.match(text)
+        return (kind[0] if kind else "it failed") if own_prompts else scrub(text)
+
+    for launch in launches:
+        copy.write_launch(_walk(launch, scrub, own_prompts))
+        if not own_prompts and (log := original.log_path(launch["id"])).exists():
+            atomic.write_text(copy.log_path(launch["id"]), scrub(log.read_text(errors="replace")))
+    for trial in original.trials():
+        table = trial.table
+        for name, clean in (("error", error), ("text", lambda text: "" if own_prompts else text)):
+            column = pa.array([text and clean(text) for text in table[name].to_pylist()], pa.string())
+            table = table.set_column(table.schema.get_field_index(name), name, column)
+        copy.write_trial(Trial(_walk(trial.facts, scrub, own_prompts), table))
+    copy.write_manifest(_walk(manifest, scrub, own_prompts))
