@@ -17,6 +17,14 @@
     num_attention_heads: 64
     num_key_value_heads: 8
     vocab_size: 128256
+- names: [Qwen2.5-7B]  # from copies of its config.json in public repositories
+  config:
+    num_hidden_layers: 28
+    hidden_size: 3584
+    intermediate_size: 18944
+    num_attention_heads: 28
+    num_key_value_heads: 4
+    vocab_size: 152064
 - names: [Qwen3.6-27B, Qwen3.5-27B]
   config:
     num_hidden_layers: 64

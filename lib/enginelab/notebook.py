@@ -11,17 +11,18 @@ from typing import Any, TypeVar
 from IPython.display import HTML, display
 
 from enginelab import resources
+from enginelab.analysis.comparison import combine
 from enginelab.analysis.run import Run, load_run
 from enginelab.errors import InputError
 from enginelab.measuring import measure_in_child
+from enginelab.store.directory import RunDirectory
 from enginelab.study.files import load_study, read_parameters
-from enginelab.analysis.comparison import combine
 from enginelab.study.readers import Comparison, Reading
 from enginelab.study.schema import Study
 from enginelab.sweep.progress import Update
 from enginelab.text import unknown
 
-__all__ = ["compare", "measure"]
+__all__ = ["compare", "measure", "study_of"]
 _Reading = TypeVar("_Reading", bound=Reading)
 _SHOWN_LINES = 8
 
@@ -44,7 +45,10 @@ def reading_of(kind: type[_Reading], parameters: Mapping[str, Any]) -> _Reading:
     return kind.parse({key: parameters[key] for key in kind.model_fields if parameters.get(key) is not None})
 
 
-def study_of(parameters: Mapping[str, Any], default_study: str) -> Study:
+def study_of(parameters: Mapping[str, Any], default_study: str = resources.QUICK_START) -> Study:
+    """The study that `measure` would run."""
+    if stored := parameters.get("stored_run"):
+        return Study.parse(RunDirectory(resources.run_path(stored)).manifest()["study"])
     given = {key: parameters[key] for key in Study.model_fields if parameters.get(key) is not None}
     base = parameters.get("study") or (None if "arms" in given else default_study)
     return load_study(read_parameters(base) if base else {}, given)

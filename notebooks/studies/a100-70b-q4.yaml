@@ -11,7 +11,8 @@ arms:
   vllm: {engine: vllm}
   tgi: {engine: tgi}
   lmdeploy: {engine: lmdeploy}
-  tensorrt-llm: {engine: tensorrt-llm, quantization: null}
+  # It loads AWQ only as NVIDIA's Model Optimizer exports it; docs/gpu.md has the step. Until then it is skipped.
+  tensorrt-llm: {engine: tensorrt-llm, model: ./models/llama-3-70b-instruct-awq}
 input_tokens: [128]
 output_tokens: [256]
 concurrency: [1, 10, 50, 100]

@@ -8,8 +8,8 @@ arms:
   ollama: {engine: ollama}
   transformers: {engine: transformers}
 input_tokens: [32]
-output_tokens: [16, 32]
+output_tokens: [8, 24]
 concurrency: [1, 2, 4]
 requests: 8
 repeats: 3
-slo: {ttft_p95_ms: 2000, tpot_p95_ms: 150}
+slo: {ttft_p95_ms: 2000, tpot_p95_ms: 250}

@@ -6,6 +6,7 @@ model: meta-llama/Llama-3.1-70B
 dtype: float16
 tp: 4
 context: 8192
+plan_gpu: h100-sxm
 arms:
   vllm: {engine: vllm}
   sglang: {engine: sglang}

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from enginelab.analysis import verdicts
+from enginelab.analysis.caveats import caveats
 from enginelab.analysis.run import Run
 from enginelab.analysis.verdicts import THROUGHPUT, TIE, WINNER, Verdict, label
 from enginelab.study.point import Point
@@ -33,10 +34,7 @@ def with_interval(cell: Mapping[str, Any], name: str, unit: str) -> str:
     return f"{figure(cell[name])} {unit}" + ("" if pd.isna(low) else f" ({figure(low)}–{figure(high)})")
 
 
-def decide(run: Run) -> Answer:
-    if run.manifest["study"].get("smoke"):
-        answered = f"{run.cells['error'].isna().sum()} of {count(len(run.cells), 'arm')} answered"
-        return Answer(f"Smoke test: {answered}. It says nothing of their speed.", caveats=caveats(run))
+def decide_sweep(run: Run) -> Answer:
     points = verdicts.by_point(run.cells)
     sound = {
         point: kept for point, cells in points.items() if (kept := [each for each in cells if each["ranked"]])
@@ -182,58 +180,4 @@ def _elsewhere(run: Run, metric: str, point: Point) -> list[str]:
         for row in others
         if row["metric"] in ("ttft_p50_ms", "tpot_p50_ms")
     ]
-    return lines + [f"At {point.load}, {join(leads)}."] if leads else lines
-
-
-def caveats(run: Run) -> list[str]:
-    """What a reader must know before acting on any ranking."""
-    lines = []
-    for arm, cells in run.cells[~run.cells["ranked"]].groupby("arm", sort=False):
-        total = (run.cells["arm"] == arm).sum()
-        where = "" if len(cells) == total else f" at {len(cells)} of {total} load points"
-        lines.append(f"{arm} is not ranked{where}: {cells['not_ranked_because'].iloc[-1]}.")
-    lesser = run.checks[~run.checks["material"].astype(bool)]
-    for _, flagged in lesser.groupby("flag", sort=False):
-        example = flagged.iloc[-1]
-        lines.append(
-            f"{join(flagged['arm'].unique())}: {'in one cell, for example, ' * (len(flagged) > 1)}{example['reason']}."
-        )
-    formats: dict[str, list[str]] = {}
-    for name, arm in run.arms.items():
-        lines += [f"{name}: {note}." for note in arm.notes]
-        kv_dtype = arm.settings.get("kv_dtype")
-        if served := arm.fact("format"):
-            formats.setdefault(f"{served}{f' with a {kv_dtype} cache' if kv_dtype else ''}", []).append(name)
-    if len(formats) > 1:
-        lines.append(
-            "The weights differ in format: "
-            + "; ".join(f"{served} for {join(arms)}" for served, arms in formats.items())
-            + ". Output quality was not measured."
-        )
-    for what, values in (
-        ("models", [arm.settings.get("model") for arm in run.arms.values()]),
-        ("numbers of GPUs", [arm.gpu_count for arm in run.arms.values()]),
-    ):
-        if len(distinct := dict.fromkeys(map(str, filter(None, values)))) > 1:
-            lines.append(f"The arms use different {what}: {join(distinct)}.")
-    return [*lines, *_design_caveats(run), *run.manifest.get("notes", ())]
-
-
-def _design_caveats(run: Run) -> list[str]:
-    trials, lines = run.trials, []
-    if run.manifest["origin"] != "measured" or len(run.arms) < 2 or not (trials["repeat"] > 0).any():
-        return []
-    running = [name for name, arm in run.arms.items() if arm.settings.get("url")]
-    shared = trials.groupby(["arm", "launch"])["repeat"].nunique() > 1
-    if kept := list(dict.fromkeys([*running, *shared[shared].index.get_level_values("arm")])):
-        lines.append(
-            f"{join(kept)} {'was' if len(kept) == 1 else 'were'} not relaunched between repeats, so the intervals leave out launch-to-launch variance."
-        )
-    rounds = trials.groupby("repeat")["started"].agg(["min", "max"])
-    if (rounds["max"].to_numpy()[:-1] > rounds["min"].to_numpy()[1:]).any() and not run.manifest["study"].get(
-        "cluster"
-    ):
-        lines.append(
-            "The repeats did not all run in interleaved rounds, so drift over time may favour an arm."
-        )
-    return lines
+    return [*lines, f"At {point.load}, {join(leads)}."] if leads else lines

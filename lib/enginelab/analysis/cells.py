@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from enginelab import sizing
-from enginelab.analysis import fairness, rates, summary
+from enginelab.analysis import fairness, rates, reuse, summary
 from enginelab.analysis.arms import ArmRecord, hardware_of
 from enginelab.analysis.fairness import Flag
 from enginelab.analysis.requests import Timed
 from enginelab.analysis.statistics import interval
+from enginelab.slo import missed
 from enginelab.study.point import Point
 
 Row = dict[str, Any]
@@ -74,7 +75,7 @@ def build_cell(
         launch = launches.get(trial.facts.get("launch"), {})
         figures = trial.facts.get("summary") or summary.summarize(trial.columns, [trial.totals], slo)
         where = {"host": launch.get("host"), "gpus": launch.get("gpus"), "hardware": hardware_of(launch)}
-        about = {key: trial.facts.get(key) for key in ("repeat", "started", "launch")}
+        about = {key: trial.facts.get(key) for key in ("repeat", "started", "launch", "halted")}
         cell.trial_rows.append(planned | about | where | figures)
     if any("summary" in trial.facts for trial in trials):
         _pool_imported(cell, trials)
@@ -99,7 +100,7 @@ def _pool(cell: Cell, trials: list[Reduced], arm: ArmRecord, manifest: Row, slo:
     columns = {name: np.concatenate([trial.columns[name] for trial in trials]) for name in trials[0].columns}
     facts = [trial.facts for trial in trials]
     cell.row |= summary.summarize(columns, [trial.totals for trial in trials], slo) | _server_figures(facts)
-    cell.row["slo_misses"] = summary.slo_misses(columns, slo) if len(columns["ok"]) else []
+    cell.row["slo_misses"] = missed(columns, slo) if len(columns["ok"]) else []
     evidence = fairness.Evidence(
         columns,
         facts,
@@ -109,6 +110,8 @@ def _pool(cell: Cell, trials: list[Reduced], arm: ArmRecord, manifest: Row, slo:
         templated=arm.fact("api") == "chat",
     )
     cell.flags += fairness.check_cell(evidence)
+    if facts[0].get("sessions") or manifest["study"].get("trace"):
+        cell.row |= reuse.figures(columns, facts)
     if cell.row["failed"] == cell.row["requests"]:
         cell.row["error"] = cell.flags[-1].reason if cell.flags else "no request was sent"
         cell.row["log_tail"] = arm.fact("log_tail")
@@ -152,7 +155,13 @@ def _hold_against_hardware(cell: Cell, point: Point, arm: ArmRecord) -> None:
     lengths = [row.get(f"{side}_tokens_mean", math.nan) for side in ("input", "output")]
     if point.axis == "request_rate" or math.isnan(sum(lengths)) or not (deployment := arm.deployment()):
         return
-    cached_share = float(np.nan_to_num(row["cached_share"]))
+    # Where the server does not say what it reused, as much as it could have.
+    cached_share = next(
+        share
+        for name in ("cached_share", "ideal_cached_share")
+        for share in [row.get(name, 0)]
+        if not math.isnan(share)
+    )
     load = sizing.Load(point.users, lengths[0], lengths[1], point.axis == "batch_size", cached_share)
     row["hardware_share"] = share = sizing.floor(deployment, load).share(row["output_tokens_per_s"])
     if share > _FLOOR_SLACK and "speculation" not in arm.settings:

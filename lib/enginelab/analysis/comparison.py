@@ -30,11 +30,11 @@ def combine(paths: Sequence[Path]) -> Run:
     """Each arm is named after its run. All are held to one SLO: the first that any of them states."""
     paths = [path.absolute() for path in paths]
     studies = [RunDirectory(path).manifest()["study"] for path in paths]
-    slo = next((study["slo"] for study in studies if study.get("slo")), {})
+    slo: dict[str, float] = next((study["slo"] for study in studies if study.get("slo")), {})
     runs = {label: read_run(path, slo) for label, path in zip(_labels(paths), paths, strict=True)}
 
     def stacked(table: str) -> pd.DataFrame:
-        frames = [
+        frames: list[pd.DataFrame] = [
             frame.assign(run=label, **{key: f"{label}: " + frame[key].astype(str) for key in ("cell", "arm")})
             for label, run in runs.items()
             for frame in [getattr(run, table)]

@@ -14,7 +14,8 @@ MAX_WORK_OFF = 0.05
 _NOTICEABLE = 0.01
 _EDGE_TOKENS = 2  # a start token, and a first word that the vocabulary has run out of
 _TEMPLATE_TOKENS = 128
-_BUSY_CPU_SHARE = 0.9
+_BUSY_CPU_SHARE = 0.5
+_HARMLESS_LATE_MS = 2
 _HARMLESS_LAG_MS = 10
 
 
@@ -127,15 +128,23 @@ def _client(cell: Evidence) -> Flags:
     latency_ms, late_ms = cell.of_successes("latency_ms"), cell.of_successes("late_ms")
     first_ms = np.median(np.fmin(cell.of_successes("ttft_ms"), latency_ms))
     cpu_share, lag_ms = (max(strain[key] for strain in strains) for key in ("cpu_share", "loop_lag_p95_ms"))
+    is_late = late_ms.mean() > max(_HARMLESS_LATE_MS, MAX_WORK_OFF * latency_ms.mean())
+    is_busy = cpu_share > _BUSY_CPU_SHARE
     # A read's stamp is its last segment's, so a lagging loop makes a first token look late by up to its lag.
-    if cpu_share > _BUSY_CPU_SHARE or lag_ms > max(_HARMLESS_LAG_MS, 0.1 * first_ms):
-        reason = (
-            f"the load client could not keep up ({cpu_share:.0%} of a core, {lag_ms:,.0f} ms behind at p95)"
-        )
-        yield Flag("client_saturated", reason, True)
-    elif late_ms.mean() > max(2, MAX_WORK_OFF * latency_ms.mean()):
+    if (is_late and is_busy) or lag_ms > max(_HARMLESS_LAG_MS, 0.1 * first_ms):
+        strain = f"{cpu_share:.0%} of a core, {max(lag_ms, late_ms.mean()):,.0f} ms behind"
+        yield Flag("client_saturated", f"the load client could not keep up ({strain})", True)
+    elif is_late:
         yield Flag(
             "late_sends", f"requests left {late_ms.mean():,.0f} ms late on average, which lightens the load"
+        )
+    if (
+        is_busy
+        and (merged := cell.of_successes("merged_events").sum() / cell.of_successes("events").sum()) > 0.1
+    ):
+        yield Flag(
+            "merged_reads",
+            f"the load client read {merged:.0%} of the events along with later ones, so stalls are overstated",
         )
     peak = min(trial["peak_in_flight"] for trial in cell.trials)
     if cell.concurrency and peak < 0.95 * cell.concurrency and not cell.trials[0].get("sessions"):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from enginelab.analysis import fairness, summary
+from enginelab.analysis import fairness, reuse, summary
 from enginelab.analysis.arms import ArmRecord, read_arms
 from enginelab.analysis.cells import Cell, Reduced, Row, build_cell, reduce_trial
 from enginelab.analysis.fairness import Flag
@@ -31,6 +31,7 @@ _CELL_FIGURES = [
     *_FIGURES,
     *("cost_per_million_tokens", "hardware_share", "gpu_utilization", "gpu_power_w", "gpu_memory_bytes"),
     *("kv_use_max", "waiting_max", "preemptions", "acceptance_length"),
+    *reuse.COLUMNS,
     *(f"{name}_{end}" for name in summary.WITH_INTERVALS for end in ("low", "high")),
 ]
 _CELL_COLUMNS = [
@@ -44,6 +45,7 @@ _TRIAL_COLUMNS = [
     "repeat",
     "started",
     "launch",
+    "halted",
     "host",
     "gpus",
     "hardware",
@@ -88,6 +90,10 @@ class Run:
     def title(self) -> str:
         return str(self.manifest.get("title") or self.path.name)
 
+    @property
+    def is_capacity(self) -> bool:
+        return bool(self.manifest["study"].get("notebook") == "capacity")
+
     @cached_property
     def verdicts(self) -> pd.DataFrame:
         return typed(verdict_table(self.cells, self.trials, self.margin))
@@ -125,7 +131,7 @@ def _assemble(directory: RunDirectory, manifest: Row, slo: Mapping[str, float]) 
         build_cell(cell, trials[cell["cell"]], arms[cell["arm"]], manifest, slo)
         for cell in sorted(planned.values(), key=lambda cell: (order[cell["arm"]], Point.of(cell).order))
     ]
-    _check_across_arms(cells, arms)
+    _check_across_arms(cells, arms, manifest["study"].get("notebook") == "capacity")
     ordered = [(planned[cell.row["cell"]], trial) for cell in cells for trial in trials[cell.row["cell"]]]
     # A run with no request still has every column.
     blank = timed(Trial.of({}, [], [])).columns | dict.fromkeys([*_KEYS, "repeat"]) | {"repeated": False}
@@ -171,8 +177,9 @@ def _read_trials(
         )
         repeated = np.zeros(len(trial.columns["ok"]), bool)
         for index, prompt in enumerate(trial.columns["prompt_hash"]):
+            # Only the user's own prompts can repeat by accident, and only they leave this unknown.
             repeated[index] = (
-                prompt is not None and prompt in sent and trial.columns["reusable_tokens"][index] != 0
+                prompt is not None and prompt in sent and np.isnan(trial.columns["reusable_tokens"][index])
             )
             sent.add(prompt)
         trial.columns["repeated"] = repeated
@@ -180,7 +187,7 @@ def _read_trials(
     return {cell: sorted(each, key=lambda trial: trial.facts["repeat"]) for cell, each in trials.items()}
 
 
-def _check_across_arms(cells: list[Cell], arms: Mapping[str, ArmRecord]) -> None:
+def _check_across_arms(cells: list[Cell], arms: Mapping[str, ArmRecord], in_sessions: bool) -> None:
     broken = broken_models({name: arm.probed("answers") or [] for name, arm in arms.items()})
     points: dict[Point, dict[str, Cell]] = {}
     for cell in cells:
@@ -193,7 +200,8 @@ def _check_across_arms(cells: list[Cell], arms: Mapping[str, ArmRecord]) -> None
             name: {row["hardware"] for row in cell.trial_rows if row["hardware"]}
             for name, cell in sound.items()
         }
-        rows = [cell.row for cell in sound.values()]
+        # A faster arm gets further into the same sessions, so their means differ with no fault.
+        rows = [] if in_sessions else [cell.row for cell in sound.values()]
         for name, flag in [*fairness.unequal_work(rows), *fairness.unlike_hardware(hardware)]:
             sound[name].flags.append(flag)
 

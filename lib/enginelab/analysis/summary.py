@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from enginelab.analysis.requests import Floats
+from enginelab.slo import missed, over_limit
 from enginelab.study.schema import LATENCIES, PERCENTILES
 
 Columns = Mapping[str, Any]
@@ -79,31 +80,13 @@ def summarize(
         "cached_share": _ratio(_mean(cached), _mean(input_tokens)),
         "in_flight_mean": _ratio((columns["end_s"] - columns["sent_s"])[ok].sum(), seconds),
         "goodput_per_s": _ratio(_good_requests(columns, slo), seconds),
-        "meets_slo": not slo_misses(columns, slo) if slo and len(ok) else None,
+        "meets_slo": not missed(columns, slo) if slo and len(ok) else None,
         "joules_per_token": _ratio(total("energy_j"), output_tokens.sum()),
     }
 
 
-def _against_limit(columns: Columns, key: str) -> Floats:
-    """A failed request misses every limit, and so does one that could not be timed."""
-    metric = key.partition("_")[0]
-    values: Floats = columns[f"{metric}_ms"]
-    one_token = columns["ok"] & (columns["output_tokens"] == 1) & (metric == "tpot")
-    return np.where(one_token, 0, np.nan_to_num(values, nan=1e300))
-
-
 def _good_requests(columns: Columns, slo: Mapping[str, float]) -> float:
-    if not slo:
-        return math.nan
-    return float(np.all([_against_limit(columns, key) <= limit for key, limit in slo.items()], axis=0).sum())
-
-
-def slo_misses(columns: Columns, slo: Mapping[str, float]) -> list[str]:
-    return [
-        key
-        for key, limit in slo.items()
-        if np.percentile(_against_limit(columns, key), int(key.split("_")[1][1:])) > limit
-    ]
+    return float((~np.any(list(over_limit(columns, slo).values()), axis=0)).sum()) if slo else math.nan
 
 
 def pool_summaries(summaries: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

@@ -27,6 +27,7 @@ def doctor(
     name = study or ("h100-quick" if gpus.detect() else resources.QUICK_START)
     parsed = Study.parse(read_study(name, assignments))
     failed = _show("This machine", examination.machine_findings())
+    _show("Load that it can time accurately", examination.timing_findings())
     for arm in parsed.arms:
         failed |= _show(f"{name}: {arm}", examination.arm_findings(parsed, arm))
     raise typer.Exit(failed)

@@ -1,6 +1,7 @@
 """The `plan` command."""
 
 import json
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -20,6 +21,9 @@ def plan(
     concurrency: Annotated[str | None, typer.Option(metavar="N", help="Users, for speed figures.")] = None,
     input_tokens: Annotated[str | None, typer.Option(metavar="N", help="In each prompt.")] = None,
     output_tokens: Annotated[str | None, typer.Option(metavar="N", help="In each reply.")] = None,
+    figure: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw users against context, as PNG.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Work out memory and speed from arithmetic alone, with no GPU."""
@@ -44,6 +48,14 @@ def plan(
         kv_dtype=kv_dtype,
         checkpoint_bytes=found.checkpoint_bytes,
     )
+    if figure:
+        from enginelab.report.fit_figure import fit_figure, usual_formats
+
+        drawn = fit_figure(usual_formats(found.config, card.name, gpus), tokens, load.users if load else None)
+        try:
+            drawn.savefig(figure, dpi=150)
+        except (OSError, ValueError) as fault:
+            raise InputError(f"cannot write {figure}: {fault}") from None
     answer = Plan(deployment, tokens, load)
     print(json.dumps(answer.values(), indent=2) if as_json else answer.text())
 

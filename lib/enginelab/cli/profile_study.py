@@ -101,7 +101,7 @@ def _in_flags(message: str) -> str:
 
 
 def _fields(inputs: Sequence[str]) -> dict[str, Any]:
-    fields = {}
+    fields: dict[str, Any] = {}
     for each in inputs:
         key, colon, value = each.partition(":")
         try:

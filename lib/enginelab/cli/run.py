@@ -94,7 +94,7 @@ def _measure(study: "Study") -> None:
                 file=sys.stderr,
             )
         raise
-    from enginelab.analysis.answer import decide
+    from enginelab.analysis.decision import decide
     from enginelab.analysis.run import load_run
 
     found = decide(stored := load_run(directory.path))

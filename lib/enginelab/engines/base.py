@@ -29,7 +29,9 @@ class Serving:
     admitted: int  # that may run or wait
     context: int
     longest_tokens: int  # of any one request in the study, with room for a template
+    users: int  # the most that the study sends at once
     has_images: bool
+    has_sessions: bool
 
     @property
     def slot_tokens(self) -> int:
@@ -49,6 +51,7 @@ class Command:
     positional: list[str] = field(default_factory=list)
     env: dict[str, Any] = field(default_factory=dict)
     files: dict[Path, str] = field(default_factory=dict)
+    then: str = ""  # a step that enginelab takes through the API, as a user would type it
     notes: list[str] = field(default_factory=list)  # what a reader of the results should know
 
 
@@ -57,7 +60,6 @@ class Image:
     name: str
     cuda: int  # major version
     entrypoint_words: int  # how much of the program the image supplies itself
-    cuda12_name: str | None = None  # the same release, for an older driver
     # What turns on its forward-compatibility libraries; None if it has none.
     compatibility_env: Mapping[str, str] | None = None
 

@@ -25,6 +25,8 @@ def _command(serving: Serving) -> Command:
         "-ctv": kv_dtype,
         "--no-cache-prompt": arm.prefix_caching is False,
         "--cache-ram": round((arm.kv_offload_gb or 0) * 1024),  # no other engine has a host cache unasked
+        # By default a tenth in common is enough, so a shared system prompt would let users evict each other.
+        "--slot-prompt-similarity": serving.has_sessions and 0.8,
         "--spec-type": arm.speculation and _SPECULATION[arm.speculation.method],
         "--spec-draft-n-max": arm.speculation and arm.speculation.tokens,
         "-md": serving.draft_weights,
@@ -32,7 +34,7 @@ def _command(serving: Serving) -> Command:
         "--metrics": True,
         "--offline": True,
     }
-    notes = [f"llama.cpp has at most {MAX_SLOTS} slots, so other requests wait"] * (serving.sequences > slots)
+    notes = [f"llama.cpp has {slots} slots, so any more requests wait"] * (serving.users > slots)
     return Command(flags, notes=notes)
 
 
@@ -63,5 +65,4 @@ ENGINE = Engine(
         "waiting": "llamacpp:requests_deferred",
         "prefix_hit_tokens": "llamacpp:prompt_tokens_cached_total",
     },
-    log_facts={"acceptance_rate": r"draft acceptance(?: rate)? = ([\d.]+)"},
 )

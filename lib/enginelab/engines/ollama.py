@@ -1,6 +1,7 @@
 """Ollama. Settings: envconfig/config.go."""
 
 import hashlib
+import shlex
 from pathlib import Path
 
 from enginelab import web
@@ -33,7 +34,8 @@ def _command(serving: Serving) -> Command:
         "OLLAMA_SCHED_SPREAD": 1 if serving.gpu_count > 1 else None,
         "LLAMA_ARG_CACHE_RAM": 0,  # newer releases run llama-server, which inherits this
     }
-    return Command({}, env=env, notes=["Ollama cannot be forced to an output length"])
+    then = f"echo FROM {shlex.quote(serving.weights)} > Modelfile && ollama create NAME"
+    return Command({}, env=env, then=then, notes=["Ollama cannot be forced to an output length"])
 
 
 def _load_model(url: str, serving: Serving) -> None:

@@ -58,7 +58,7 @@ ENGINE = Engine(
     command=_command,
     settings={
         "dtype": ANY,
-        "quantization": ("fp8", "nvfp4"),
+        "quantization": ("fp8", "nvfp4", "awq"),  # as NVIDIA's Model Optimizer exports them
         "tp": ANY,
         "max_sequences": ANY,
         "memory_share": ANY,

@@ -65,15 +65,20 @@ def import_results(files: Sequence[Path], out: Path, arms: Sequence[str]) -> Ite
             raise InputError(f"{path} repeats a result in {twin}, which would count twice")
     manifest: dict[str, Any] = {"origin": "imported", "enginelab": version("enginelab"), "created": now()}
     manifest |= {"title": out.absolute().name, "study": {}, "forces_length": True, "arms": {}, "cells": []}
-    launches, trials, repeats = [], [], Counter[str]()
+    launches: list[dict[str, Any]] = []
+    trials, repeats = [], Counter[str]()
     for number, (arm, path, result) in enumerate(found):
         cell = {"cell": f"{arm}/{result.point.key}", "arm": arm}
         settings = {"model": result.model and str(result.model), "engine": result.engine}
         manifest["arms"].setdefault(arm, {}).update({key: value for key, value in settings.items() if value})
         manifest["cells"] += [cell | result.point.columns()] * (not repeats[cell["cell"]])
-        launch = {"id": f"{number:05}", "arm": arm, "tool": result.tool, "file": path.name}
+        launch: dict[str, Any] = {"id": f"{number:05}", "arm": arm, "tool": result.tool, "file": path.name}
         launches.append(launch | {"version": result.version and str(result.version), "notes": result.notes})
-        facts = cell | {"repeat": repeats[cell["cell"]], "launch": launch["id"], "started": result.started}
+        facts: dict[str, Any] = cell | {
+            "repeat": repeats[cell["cell"]],
+            "launch": launch["id"],
+            "started": result.started,
+        }
         if not result.rows:
             facts["summary"] = result.summary
         elif not result.sends_known:

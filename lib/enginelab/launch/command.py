@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from enginelab import resources
+from enginelab import resources, sizing
 from enginelab.engines.base import Command, Serving
 from enginelab.errors import InputError
 from enginelab.launch.files import ModelFiles
+from enginelab.launch.fitting import deployment_of
 from enginelab.launch.setup import Setup
 from enginelab.runtimes import CONTAINERS, conda, local
 from enginelab.runtimes.program import HostCommand, Program
 from enginelab.study.arm import Arm
-from enginelab.study.schema import Study
+from enginelab.study.schema import GGUF_ENGINES, Study
 from enginelab.text import slug
 from enginelab.weights import hub
 
@@ -47,7 +48,8 @@ class Launchable:
         files = self.command.files.items()
         writes = [f"echo {shlex.quote(text)} > {shlex.quote(str(path))}" for path, text in files]
         variables = [f"{name}={shlex.quote(value)}" for name, value in self.host.env.items()]
-        return " && ".join([*writes, " ".join([*variables, shlex.join(self.host.argv)])])
+        then = f"\n# then, beside it: {self.command.then}" if self.command.then else ""
+        return " && ".join([*writes, " ".join([*variables, shlex.join(self.host.argv)])]) + then
 
 
 def build(setup: Setup, study: Study, files: ModelFiles, demand: Demand, host_port: int) -> Launchable:
@@ -113,7 +115,12 @@ def _serving(setup: Setup, study: Study, files: ModelFiles, demand: Demand, host
     published = setup.runtime in CONTAINERS and CONTAINERS[setup.runtime].own_network
     longest = demand.tokens + _TEMPLATE_TOKENS + demand.images * _IMAGE_TOKENS
     context = arm.context or longest + -longest % 256
-    users = _OPEN_LOOP_SEQUENCES if study.request_rate else max(study.levels)
+    users = _OPEN_LOOP_SEQUENCES if study.request_rate else study.most_users
+    longest = context if demand.images else min(longest, context)
+    sequences = arm.max_sequences or users
+    # These engines set a slot's memory aside, and fail to start if it is not there. Fewer slots make a queue.
+    if setup.engine.name in GGUF_ENGINES and (deployment := deployment_of(study, setup, files.gguf_bytes)):
+        sequences = arm.max_sequences or max(1, min(users, sizing.fit(deployment, longest).sequences.low))
     return Serving(
         arm=arm,
         weights=files.weights,
@@ -124,11 +131,13 @@ def _serving(setup: Setup, study: Study, files: ModelFiles, demand: Demand, host
         port=setup.engine.port if published else host_port,
         state_dir=state_dir(setup),
         gpu_count=len(setup.gpus),
-        sequences=arm.max_sequences or users,
+        sequences=sequences,
         # Twice the users, since one's next request can arrive before its last is released.
         admitted=16_384 if study.request_rate else max(512, 2 * users),
         context=context,
-        longest_tokens=context if demand.images else min(longest, context),
+        longest_tokens=longest,
+        users=users,
+        has_sessions=study.is_capacity,
         has_images=demand.images > 0,
     )
 

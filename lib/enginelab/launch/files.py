@@ -107,8 +107,8 @@ def quantization_of(config: dict[str, Any], folder: Path | None = None) -> str |
     text = json.dumps(described).lower()
     if described.get("quant_method") in ("awq", "gptq"):
         return str(described["quant_method"])
-    if "nvfp4" in text:
-        return "nvfp4"
+    if named := re.search("nvfp4|awq", text):
+        return named[0]
     return (
         "fp8" if re.search(r"fp8|float-quantized", text) else str(described.get("quant_method", "quantized"))
     )

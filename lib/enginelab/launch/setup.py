@@ -81,8 +81,6 @@ def _with_pinned_image(setup: Setup) -> Setup:
     if driver is None or driver[1] >= image.cuda:
         return setup
     mismatch = f"driver {driver[0]} runs CUDA {driver[1]}, and {image.name} needs CUDA {image.cuda}"
-    if image.cuda12_name and driver[1] == 12:
-        return replace(setup, image=image.cuda12_name, notes=(f"{mismatch}, so a CUDA 12 image runs",))
     datacenter = all(_DATACENTER.search(gpu.name) for gpu in gpus.detect() if gpu.index in setup.gpus)
     # NVIDIA's forward compatibility covers only the long-lived driver branches.
     if image.compatibility_env is not None and datacenter and driver[0].startswith(("535.", "570.")):

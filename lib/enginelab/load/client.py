@@ -5,6 +5,7 @@ import hashlib
 import os
 import resource
 import socket
+import sys
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from time import monotonic_ns
@@ -14,6 +15,7 @@ from urllib.parse import quote
 import aiohttp
 import orjson
 
+from enginelab.load.backlog import Backlog
 from enginelab.load.clock import ask_for_stamps
 from enginelab.load.connection import CURRENT, Exchange, StampedConnector
 from enginelab.load.record import SILENCE, Record
@@ -65,8 +67,9 @@ class Client:
         headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
         if self._api_key:
             headers["Authorization"] = f"Bearer {self._api_key}"
+        self._backlog = Backlog() if sys.platform == "linux" else None
         self._session = aiohttp.ClientSession(
-            connector=StampedConnector(),
+            connector=StampedConnector(self._backlog),
             headers=headers | self._headers,
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_TIMEOUT_S),
@@ -76,6 +79,8 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
         self._stamp_holder.close()
+        if self._backlog:
+            self._backlog.close()
 
     async def send(
         self,

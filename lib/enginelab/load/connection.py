@@ -11,6 +11,7 @@ import aiohttp
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 
+from enginelab.load.backlog import Backlog
 from enginelab.load.clock import StampedSocket, WallClock
 from enginelab.wire.reply import Reply
 
@@ -32,8 +33,10 @@ CURRENT: ContextVar[Exchange] = ContextVar("exchange")
 class _Handler(ResponseHandler):
     """Hands each read to the reply at once, while the socket's arrival time is still that read's."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, backlog: Backlog | None) -> None:
         super().__init__(loop)
+        self._backlog = backlog
+        self._descriptor: int | None = None  # while the backlog reads it
         self._exchange = CURRENT.get()
         self._body: aiohttp.StreamReader | None = None
         self._draining = False
@@ -54,6 +57,34 @@ class _Handler(ResponseHandler):
         self._draining = False
         if reply.error and self.transport:
             self.transport.abort()
+        elif self._backlog and reply.event_ns and self._descriptor is None and self.transport:
+            self._join_backlog(self._backlog, sock, self.transport)
+
+    def _join_backlog(self, backlog: Backlog, sock: StampedSocket, transport: asyncio.Transport) -> None:
+        def read() -> None:
+            try:
+                data = sock.recv(1 << 16)
+            except BlockingIOError:
+                return
+            except OSError:
+                data = b""
+            if data:
+                self.data_received(data)
+            else:  # the end, or a fault: asyncio meets it again, and tells aiohttp
+                backlog.remove(sock.fileno())
+                transport.resume_reading()
+
+        if transport.is_closing() or transport.get_extra_info("ssl_object"):
+            self._backlog = None
+            return
+        transport.pause_reading()
+        self._descriptor = sock.fileno()
+        backlog.add(self._descriptor, read)
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        if self._backlog and self._descriptor is not None:
+            self._backlog.remove(self._descriptor)
+        super().connection_lost(exc)
 
 
 class StampedConnector(aiohttp.TCPConnector):
@@ -63,9 +94,10 @@ class StampedConnector(aiohttp.TCPConnector):
     would fail through no fault of the engine. Connecting happens before `sent`, so it is in no latency.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, backlog: Backlog | None) -> None:
         super().__init__(limit=0, force_close=True, ttl_dns_cache=None, socket_factory=self._new_socket)
-        self._factory = partial[ResponseHandler](_Handler, loop=asyncio.get_running_loop())
+        factory: Any = partial(_Handler, loop=asyncio.get_running_loop(), backlog=backlog)
+        self._factory = factory
         self._wall = WallClock()
 
     def _new_socket(self, address: aiohttp.AddrInfoType) -> StampedSocket:

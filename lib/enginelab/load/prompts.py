@@ -5,9 +5,7 @@ Each word is counted once, and a prompt is then arithmetic and a join.
 """
 
 import random
-from collections.abc import Iterator
 from functools import cache
-from itertools import count
 
 from enginelab.load import prose
 from enginelab.load.tokenizer import Tokenizer
@@ -24,7 +22,8 @@ class Prompts:
     """The same seed gives the same prompts. Without a tokenizer, a word stands for a token."""
 
     def __init__(self, tokenizer: Tokenizer | None, seed: int, *, chat: bool = False) -> None:
-        self._tokenizer, self._seed = tokenizer, seed
+        self._tokenizer, self.seed = tokenizer, seed
+        self.start_tokens = tokenizer.count_prompt("a") - tokenizer.count("a") if tokenizer else 0
         self._word_tokens = cache(self._count_word)
         rng = random.Random(seed)
         self._sentences = [self._sized(prose.sentence(rng)) for _ in range(_SENTENCES)]
@@ -41,30 +40,32 @@ class Prompts:
     def _numbered(self, number: int) -> tuple[str, int]:
         return self._opener(self._openers[number % len(self._openers)])
 
-    def requests(self, input_tokens: int, output_tokens: int, *, start: int = 0) -> Iterator[Request]:
-        """Endless requests, from prompt number `start` on."""
-        return (self.request(number, input_tokens, output_tokens, salt=start) for number in count(start))
+    def passage(self, number: int, tokens: int, rng: random.Random) -> str:
+        """Exactly `tokens` long when it follows a space. Passages with other numbers start otherwise."""
+        return " ".join([self._openers[number % len(self._openers)], *self._filled(tokens - 1, rng)])
 
     def request(self, number: int, input_tokens: int, output_tokens: int, *, salt: int = 0) -> Request:
         text, tokens = self._prompt(number, input_tokens, salt)
         return Request(text, output_tokens, prompt_tokens=tokens, reusable_tokens=0)
 
     def _prompt(self, number: int, input_tokens: int, salt: int) -> tuple[str, int]:
-        rng = random.Random(f"{self._seed}/{salt}/{number}")
+        rng = random.Random(f"{self.seed}/{salt}/{number}")
         opener, used = self._numbered(number)
         left = max(0, input_tokens - used)
         ending, ending_tokens = self._ending
-        parts, tail = [opener], []
-        if left >= 2 * ending_tokens:
-            tail, left = [ending], left - ending_tokens
+        tail = [ending] if left >= 2 * ending_tokens else []
+        parts = self._filled(left - ending_tokens * len(tail), rng)
+        return " ".join([opener, *parts, *tail]), max(input_tokens, used)
+
+    def _filled(self, left: int, rng: random.Random) -> list[str]:
+        parts: list[str] = []
         while left:
             text, tokens = rng.choice(self._sentences)
             if tokens > left:
-                parts += self._cut(text, left)
-                break
+                return parts + self._cut(text, left)
             parts.append(text)
             left -= tokens
-        return " ".join(parts + tail), max(input_tokens, used)
+        return parts
 
     def _cut(self, text: str, tokens: int) -> list[str]:
         words = []

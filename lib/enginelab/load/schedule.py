@@ -19,12 +19,12 @@ from enginelab.wire.dialect import Request
 Arrival = Literal["constant", "poisson", "gamma"]
 OnRecord = Callable[[Record], object] | None
 
-_CONNECT_AHEAD_NS = 100_000_000
+CONNECT_AHEAD_NS = 100_000_000
 # In a timed cell, a dead server would otherwise be asked thousands of times a second.
 _PAUSE_AFTER_FAILURE_S = 0.05
 
 
-class _Log:
+class Log:
     def __init__(self, on_record: OnRecord) -> None:
         self._records: list[Record] = []
         self._on_record = on_record
@@ -60,14 +60,14 @@ async def closed_loop(
 ) -> list[Record]:
     """Each user sends its next request when its last one ends. Their starts spread over `stagger_s`."""
     _require_positive(concurrency=concurrency)
-    pending, log = iter(requests), _Log(on_record)
+    pending, log = iter(requests), Log(on_record)
     firsts = list(islice(pending, concurrency))  # dealt now, so an early user cannot take a late one's
     start_ns = monotonic_ns()
     deadline_ns = _deadline_ns(start_ns, duration_s)
 
     async def user(index: int, request: Request | None) -> None:
         due_ns = start_ns + round(stagger_s * 1e9 * index / concurrency)
-        await asyncio.sleep((due_ns - _CONNECT_AHEAD_NS - monotonic_ns()) / 1e9)
+        await asyncio.sleep((due_ns - CONNECT_AHEAD_NS - monotonic_ns()) / 1e9)
         while request is not None:
             record = await client.send(request, due_ns=due_ns)
             log.add(record, index)
@@ -107,19 +107,25 @@ async def open_loop(
     _require_positive(request_rate=request_rate, burstiness=burstiness)
     if arrival not in ("constant", "poisson", "gamma"):
         raise ValueError(f"arrival must be constant, poisson or gamma, not '{arrival}'")
-    log = _Log(on_record)
-    start_ns = monotonic_ns() + _CONNECT_AHEAD_NS
+    timed = zip(arrival_times_s(request_rate, arrival, burstiness, seed), requests, strict=False)
+    return await on_schedule(client, timed, duration_s=duration_s, on_record=on_record)
+
+
+async def on_schedule(
+    client: Client, timed: Iterable[tuple[float, Request]], *, duration_s: float | None, on_record: OnRecord
+) -> list[Record]:
+    log = Log(on_record)
+    start_ns = monotonic_ns() + CONNECT_AHEAD_NS
 
     async def send(request: Request, due_ns: int) -> None:
         log.add(await client.send(request, due_ns=due_ns))
 
     async with asyncio.TaskGroup() as sends:
-        times_s = arrival_times_s(request_rate, arrival, burstiness, seed)
-        for at_s, request in zip(times_s, requests, strict=False):
+        for at_s, request in timed:
             if duration_s is not None and at_s >= duration_s:
                 break
             due_ns = start_ns + round(at_s * 1e9)
-            await asyncio.sleep((due_ns - _CONNECT_AHEAD_NS - monotonic_ns()) / 1e9)
+            await asyncio.sleep((due_ns - CONNECT_AHEAD_NS - monotonic_ns()) / 1e9)
             sends.create_task(send(request, due_ns))
     return log.in_order_sent()
 
@@ -134,7 +140,7 @@ async def lockstep(
 ) -> list[Record]:
     """A batch connects, then starts together. The next waits for all of it."""
     _require_positive(batch_size=batch_size)
-    pending, log = iter(requests), _Log(on_record)
+    pending, log = iter(requests), Log(on_record)
     deadline_ns = _deadline_ns(monotonic_ns(), duration_s)
 
     async def member(request: Request, gate: _Gate, seat: int, batch: int) -> bool:

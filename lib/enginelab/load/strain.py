@@ -29,7 +29,6 @@ async def watch_strain() -> AsyncIterator[Strain]:
             lags_s.append(time.monotonic() - before_s - _TICK_S)
 
     # A full collection over the vocabulary and the libraries would stall the loop.
-    gc.collect()
     gc.freeze()
     ticker = asyncio.create_task(tick())
     wall_s, cpu_s = time.monotonic(), time.thread_time()

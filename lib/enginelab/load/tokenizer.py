@@ -16,7 +16,7 @@ class Tokenizer:
         else:
             loaded.no_truncation()
             loaded.no_padding()
-        self._tokenizer = loaded
+        self.file, self._tokenizer = file, loaded
 
     def ids(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False).ids)

@@ -1,5 +1,7 @@
 """Published figures against the hardware's limits. Only what somebody measured is drawn solid."""
 
+from typing import Any
+
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -23,11 +25,13 @@ def _panels(number: int, height: float = 3.6, **options: bool) -> tuple[Figure, 
 
 
 def _legend(figure: Figure, columns: int) -> None:
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False)
+    figure.legend(
+        list(entries.values()), list(entries), loc="outside lower center", ncols=columns, frameon=False
+    )
 
 
 def _log_x(axes: Axes, ticks: list[int]) -> None:
@@ -67,7 +71,7 @@ def four_engines(claims: list[Claim]) -> Figure:
         for claim in group:
             ends, rows = [claim.value, claim.top], [claim.engine or ""] * 2
             axes.plot(ends, rows, marker="<" if claim.bound else "o", color=_COLORS[0], label="published")
-            axes.annotate(claim.figure, (claim.top, rows[0]), (8, 0), textcoords="offset points", va="center")  # type: ignore[arg-type]
+            axes.annotate(claim.figure, (claim.top, rows[0]), (8, 0), textcoords="offset points", va="center")
         limit = audit(group[0]).limit or 0
         axes.axvline(limit, linestyle="--", color=_GREY, label="the hardware's limit")
         axes.margins(y=0.15)

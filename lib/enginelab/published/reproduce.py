@@ -7,10 +7,10 @@ from functools import cache
 
 from enginelab import resources
 from enginelab.published import conditions
-from enginelab.weights.known import model_key
 from enginelab.published.claim import Claim
 from enginelab.published.measured import Cell, Estimate
 from enginelab.study.files import load_study
+from enginelab.weights.known import model_key
 
 CONSISTENT, DIFFERS = "consistent", "differs"
 NOT_COMPARABLE, NOT_MEASURED = "not comparable", "not yet measured"

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -109,9 +110,9 @@ class Claims:
             view.parts.append(markup.heading(study.study) + markup.paragraph(text))
             _add(
                 view,
-                lambda study=study: figures.extension(study),
+                partial(figures.extension, study),
                 f"Predicted and measured throughput of {study.study}",
-            )  # type: ignore[misc]
+            )
             key = "≈ marks a prediction, the same for every engine. Predicted energy assumes the GPUs' rated power."
             view.parts.append(markup.table(tables.extended(study), study.study) + markup.note(key))
         return view

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
 
 from enginelab.analysis.run import Run
 from enginelab.analysis.verdicts import THROUGHPUT, label
@@ -80,13 +81,19 @@ def against_load(run: Run, metrics: dict[str, str], absent: str) -> View:
     wanted = [(metric, point, cells) for metric in metrics for point, cells in _groups(run, metric)]
     for metric, point, cells in sorted(wanted, key=lambda each: each[1].order[:3])[-MAX_PANELS:]:
         with view.panel(
-            f"{point.lengths} ({_origin(cells)})",
-            LOAD_LABELS[point.axis],
+            _title(run, point, cells),
+            "Users connected" if run.is_capacity else LOAD_LABELS[point.axis],
             metrics[metric],
             _legend(look, cells),
         ) as axes:
             _curves(axes, cells, "level", metric, look)
             level_axis(axes, cells["level"])
+            if metric == "cached_share":
+                ideal = cells.groupby("level")["ideal_cached_share"].mean()
+                axes.plot(ideal.index, ideal, ":", color="0.3", linewidth=1)
+                axes.annotate("ideal", (ideal.index[-1], ideal.iloc[-1]), ha="right", va="bottom", fontsize=9)
+                axes.set(yscale="linear", ylim=(0, 1.08))
+                axes.yaxis.set_major_formatter(PercentFormatter(1))
             if (limit := run.slo.get(metric)) and limit < axes.get_ylim()[1]:
                 axes.axhline(limit, color="0.3", linewidth=0.9, linestyle=":")
                 axes.annotate(
@@ -99,8 +106,9 @@ def against_load(run: Run, metrics: dict[str, str], absent: str) -> View:
     return view if wanted else View(note(absent))
 
 
-def _origin(cells: pd.DataFrame) -> str:
-    return " and ".join(cells["origin"].unique())
+def _title(run: Run, point: Point, cells: pd.DataFrame) -> str:
+    what = "agent sessions" if run.is_capacity else point.lengths
+    return f"{what[0].upper()}{what[1:]} ({' and '.join(cells['origin'].unique())})"
 
 
 def throughput(run: Run) -> View:
@@ -140,7 +148,7 @@ def frontier(run: Run) -> View:
             continue
         xlabel = "Tokens/s for each user (1 / median TPOT)"
         with view.panel(
-            f"{point.lengths} ({_origin(cells)})", xlabel, "Output tokens/s in all", _legend(look, cells)
+            _title(run, point, cells), xlabel, "Output tokens/s in all", _legend(look, cells)
         ) as axes:
             sound = cells[cells["ranked"]].sort_values("speed", ascending=False)
             best = sound[sound[THROUGHPUT] >= sound[THROUGHPUT].cummax()]

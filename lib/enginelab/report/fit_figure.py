@@ -1,6 +1,7 @@
 """How many users fit at each context, for each format of the weights and the cache."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import seaborn as sns
@@ -9,9 +10,15 @@ from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from enginelab import sizing
 
+_USUAL = (("none", None), ("fp8", None), ("fp8", "fp8"), ("nvfp4", "fp8"), ("q8_0", None), ("q6_k", "q8_0"))
 
-def format_label(deployment: sizing.Deployment) -> str:
-    return f"{deployment.weight_format} weights, {deployment.kv_bits:g}-bit cache"
+
+def usual_formats(config: Mapping[str, Any], gpu: str, tp: int | None) -> dict[str, sizing.Deployment]:
+    found = {
+        (weights, kv): sizing.deploy(config, gpu, tp=tp, quantization=weights, kv_dtype=kv)
+        for weights, kv in _USUAL
+    }
+    return {f"{each.weight_format} weights, {kv or '16-bit'} cache": each for (_, kv), each in found.items()}
 
 
 def fit_figure(

@@ -1,6 +1,7 @@
 """Pieces of HTML for a notebook to show. Every function escapes the text that it is given."""
 
 import base64
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from html import escape
@@ -12,7 +13,8 @@ from enginelab.text import inert
 
 _MAX_ROWS = 500
 _MAX_CSV_BYTES = 1 << 20
-_PROSE_CHARS = 36  # a longer cell wraps, and is aligned left
+_WORD_CHARS = 18  # a longer cell may wrap
+_PROSE_CHARS = 36
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ def _text(text: object) -> str:
     return escape(inert(str(text)))
 
 
+def _prose(text: str) -> str:
+    return re.sub(r"`([^`\n]+)`", r"<code>\1</code>", _text(text))
+
+
 def joined(parts: Iterable[Html]) -> Html:
     return Html("".join(part.markup for part in parts))
 
@@ -42,11 +48,11 @@ def heading(text: str, level: int = 3) -> Html:
 
 
 def paragraph(text: str) -> Html:
-    return Html(f"<p>{_text(text)}</p>")
+    return Html(f"<p>{_prose(text)}</p>")
 
 
 def note(text: str) -> Html:
-    return Html(f'<p class="note">{_text(text)}</p>')
+    return Html(f'<p class="note">{_prose(text)}</p>')
 
 
 def code(text: str) -> Html:
@@ -54,7 +60,8 @@ def code(text: str) -> Html:
 
 
 def bullets(lines: Iterable[str]) -> Html:
-    return Html("<ul>" + "".join(f"<li>{_text(line)}</li>" for line in lines) + "</ul>")
+    items = "".join(f"<li>{_prose(line)}</li>" for line in lines)
+    return Html(items and f"<ul>{items}</ul>")
 
 
 def folded(summary: str, body: Html) -> Html:
@@ -78,7 +85,9 @@ def table(shown: pd.DataFrame, name: str, data: pd.DataFrame | None = None) -> H
     )
     body = "".join(
         "<tr>"
-        + "".join(f'<td class="{kind}">{_text(value)}</td>' for value, kind in zip(row, kinds, strict=True))
+        + "".join(
+            f'<td class="{kind}">{_cell(value, kind)}</td>' for value, kind in zip(row, kinds, strict=True)
+        )
         + "</tr>"
         for row in rows.itertuples(index=False)
     )
@@ -87,11 +96,18 @@ def table(shown: pd.DataFrame, name: str, data: pd.DataFrame | None = None) -> H
     return Html(f'{markup}<p class="note">{cut}{_csv_link(shown if data is None else data, name)}</p>')
 
 
-def _kind(column: "pd.Series[object]") -> str:
+def _cell(value: object, kind: str) -> str:
+    """An interval is set small, and moves under its figure where the table is wide."""
+    figure, bracket, rest = _text(value).partition(" (")
+    return f"{figure} <small>({rest}</small>" if bracket and kind == "number" else _text(value)
+
+
+def _kind(column: Iterable[object]) -> str:
     texts = [text for text in map(str, column) if text]
-    if all(text[0] in "0123456789-+≈–" for text in texts) and max(map(len, texts), default=0) <= _PROSE_CHARS:
-        return "number"
-    return "prose" if max(map(len, texts)) > _PROSE_CHARS else "word"
+    longest = max(map(len, texts), default=0)
+    if all(text[0] in "0123456789-+≈–" for text in texts) and longest <= _PROSE_CHARS:
+        return "word" if any(", " in text or "user" in text for text in texts) else "number"
+    return "prose" if longest > 2 * _PROSE_CHARS else "phrase" if longest > _WORD_CHARS else "word"
 
 
 def _csv_link(data: pd.DataFrame, name: str) -> str:

@@ -77,7 +77,7 @@ class View:
 
     @contextmanager
     def panel(self, title: str, xlabel: str, ylabel: str, legend: Mapping[str, Look]) -> Iterator[Axes]:
-        columns = max(1, min(4, 52 // (max(map(len, map(short, legend)), default=0) + 7)))
+        columns = max(1, min(4, 62 // (max(map(len, map(short, legend)), default=0) + 8)))
         with self.figure(
             f"{title}: {ylabel} against {xlabel}", 3.3 + 0.21 * math.ceil(len(legend) / columns)
         ) as figure:

@@ -6,7 +6,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from enginelab.analysis.answer import decide
+from enginelab.analysis.decision import decide
 from enginelab.analysis.run import Run
 from enginelab.report.curves import looks_of
 from enginelab.report.markup import note
@@ -64,13 +64,23 @@ def timeline(run: Run) -> View:
     if not (found := _deciding(run)):
         return View(note(_NO_REQUESTS))
     (point, requests), view, look = found, View(), looks_of(run)
+    drawn = []
     for arm, own in list(requests.dropna(subset="sent_s").groupby("arm", sort=False))[:MAX_PANELS]:
         cell, repeat = own["cell"].iloc[0], own["repeat"].min()
         samples = run.samples[(run.samples["cell"] == cell) & (run.samples["repeat"] == repeat)].dropna(
             axis=1, how="all"
         )
         title = f"{short(str(arm))}: {point.load}, repeat {repeat + 1}"
-        draw_timeline(view, title, own[own["repeat"] == repeat], samples, look[str(arm)].color)
+        drawn.append(
+            (
+                title,
+                own[own["repeat"] == repeat].sort_values("sent_s").head(_DRAWN_REQUESTS),
+                samples,
+                look[str(arm)].color,
+            )
+        )
+    for each in drawn:  # on one time scale, so that a slower arm looks slower
+        _draw_timeline(view, *each, max(own["end_s"].max() for _, own, _, _ in drawn))
     caption = (
         f"Each line is a request, up to the first {_DRAWN_REQUESTS}: pale until its first token, solid while it "
         "decodes, and black if it failed. The lower part is the server's own account, where it gives one."
@@ -78,8 +88,9 @@ def timeline(run: Run) -> View:
     return View(*view.parts, note(caption))
 
 
-def draw_timeline(view: View, title: str, requests: pd.DataFrame, samples: pd.DataFrame, color: str) -> None:
-    requests = requests.sort_values("sent_s").head(_DRAWN_REQUESTS)
+def _draw_timeline(
+    view: View, title: str, requests: pd.DataFrame, samples: pd.DataFrame, color: str, end_s: float
+) -> None:
     reported = bool({"running", "waiting", "kv_use"} & set(samples))
     with view.figure(f"Timeline of {title}", 3.5) as figure:
         panels = figure.subplots(
@@ -92,7 +103,7 @@ def draw_timeline(view: View, title: str, requests: pd.DataFrame, samples: pd.Da
         panels[0].hlines(rows[ok], first_s[ok], requests["end_s"][ok], color=color, linewidth=width)
         panels[0].hlines(rows[~ok], first_s[~ok], requests["end_s"][~ok], color="black", linewidth=width)
         panels[0].plot(requests["end_s"][~ok], rows[~ok], "kx", ms=4)
-        panels[0].set(title=title, ylabel="Request", xlim=(0, 1.02 * max(requests["end_s"].max(), 1e-3)))
+        panels[0].set(title=title, ylabel="Request", xlim=(0, 1.02 * max(end_s, 1e-3)))
         panels[0].yaxis.set_major_locator(MaxNLocator(5, integer=True))
         if reported:
             _server_state(panels[1], samples, color)

@@ -5,8 +5,9 @@ import shlex
 import pandas as pd
 import yaml
 
-from enginelab.analysis.answer import Answer, decide
+from enginelab.analysis.answer import Answer
 from enginelab.analysis.arms import ArmRecord
+from enginelab.analysis.decision import decide
 from enginelab.analysis.run import Run
 from enginelab.report import markup
 from enginelab.report.markup import Html
@@ -32,7 +33,7 @@ def answer(run: Run) -> Html:
 
 
 def opening(run: Run, found: Answer) -> Html:
-    body = [markup.paragraph(detail) for detail in found.details]
+    body = [*map(markup.paragraph, found.details[:2]), markup.bullets(found.details[2:])]
     for name in found.arms:
         if command := run.arms[name].fact("command"):
             shown = markup.code(command)
@@ -94,11 +95,12 @@ def arm_facts(arm: ArmRecord) -> dict[str, str]:
 
 def provenance(run: Run) -> Html:
     manifest = run.manifest
-    parts = [
-        markup.table(
-            without_blanks([{"Arm": name} | arm_facts(arm) for name, arm in run.arms.items()]), "arms"
-        )
-    ]
+    facts = without_blanks([{"Arm": name} | arm_facts(arm) for name, arm in run.arms.items()])
+    shared = [name for name in facts.columns[1:] if facts[name].nunique() == 1]
+    parts = [markup.bullets(f"{name}: {facts[name].iloc[0]}" for name in shared)]
+    parts += [markup.table(facts.drop(columns=shared), "arms", facts)] * (
+        len(shared) + 1 < len(facts.columns)
+    )
     for name, arm in run.arms.items():
         if command := arm.fact("command"):
             digest = f"# {arm.fact('image')} was {arm.fact('digest')}\n" if arm.fact("digest") else ""

@@ -1,5 +1,6 @@
 """A run's tables, formatted for reading."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,7 +40,7 @@ def estimate(cell: Mapping[Any, Any], name: str) -> str:
     if pd.isna(value := cell[name]):
         return ""
     text = f"{value:.0%}" if name.endswith("_share") else figure(value)
-    if pd.notna(low := cell.get(f"{name}_low")):
+    if pd.notna(low := cell.get(f"{name}_low", math.nan)):
         text += f" ({figure(low)}–{figure(cell[f'{name}_high'])})"
     return text + "*" * any(f"_{rank}_" in name for rank in cell["few_samples"])
 

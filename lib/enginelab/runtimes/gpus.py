@@ -50,6 +50,13 @@ def detect() -> list[Gpu]:
     ]
 
 
+def is_named(index: int, name: str) -> bool:
+    """CUDA_VISIBLE_DEVICES holds indexes or UUIDs."""
+    return name == str(index) or (
+        name.startswith("GPU-") and str(_read(pynvml.nvmlDeviceGetUUID, index)).startswith(name)
+    )
+
+
 def driver() -> tuple[str, int] | None:
     """The driver's version, and the newest major version of CUDA that it runs."""
     version, cuda = _read(pynvml.nvmlSystemGetDriverVersion), _read(pynvml.nvmlSystemGetCudaDriverVersion)

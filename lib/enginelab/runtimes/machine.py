@@ -18,7 +18,7 @@ def _cpu() -> str:
     return found[1] if found else platform.machine()
 
 
-def _cores() -> int:
+def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -26,7 +26,7 @@ def describe() -> dict[str, Any]:
     driver = gpus.driver()
     return {
         "cpu": _cpu(),
-        "cores": _cores(),
+        "cores": cores(),
         "memory_bytes": psutil.virtual_memory().total,
         "gpus": [asdict(gpu) for gpu in gpus.detect()],
         "driver": driver and driver[0],

@@ -53,10 +53,10 @@ class Point:
     @property
     def lengths(self) -> str:
         known = [(self.input_tokens, "in"), (self.output_tokens, "out")]
-        return ", ".join(f"{tokens:,} {side}" for tokens, side in known if tokens) or "own lengths"
+        return ", ".join(f"{tokens:,} {side}" for tokens, side in known if tokens) or "varied lengths"
 
     def __str__(self) -> str:
-        return f"{self.load}, {self.lengths}"
+        return f"{self.load}, {self.lengths}" if self.input_tokens or self.output_tokens else self.load
 
     def columns(self) -> dict[str, float | None]:
         lengths = {"asked_input_tokens": self.input_tokens, "asked_output_tokens": self.output_tokens}

@@ -1,5 +1,6 @@
 """A study: which arms, under which loads, how often."""
 
+import math
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,6 +15,7 @@ from enginelab.sizing.gpus import find_gpu
 from enginelab.study.arm import Arm, Launch, Shared
 from enginelab.study.point import AXES, Point
 from enginelab.study.readers import READERS
+from enginelab.study.sessions import Sessions
 from enginelab.study.strict import Strict
 from enginelab.study.values import Amount, Amounts, Count, Counts, Lower, Name, Seconds, Spread, Whole
 from enginelab.text import slug, unknown
@@ -29,6 +31,16 @@ OWN_OUTPUT_TOKENS = 512  # the limit where neither the study nor the row of `inp
 PERCENTILES = (50, 90, 95, 99)
 LATENCIES = ("ttft", "tpot", "latency")
 SLO_KEYS = [f"{metric}_p{percentile}_ms" for metric in LATENCIES for percentile in PERCENTILES]
+_SHAPE_KEYS = (
+    "input_tokens",
+    "output_tokens",
+    "input_tokens_stddev",
+    "output_tokens_stddev",
+    "images",
+    "input_file",
+    "arrival",
+)
+_SESSION_TRIAL_S = 480
 GGUF_ENGINES = ("llama.cpp", "ollama")
 
 
@@ -74,12 +86,20 @@ class Study(Shared):
     tokenizer: Name | None = None
     seed: Whole | None = None
 
+    users: Count | None = None
+    max_users: Count | None = None
+    sessions: Sessions = Sessions()
+    trace: Name | None = None
+    time_budget: Seconds | None = None
+
     requests: Count | None = None
     duration_s: Seconds | None = None
     warmup_requests: Whole | None = None
     repeats: Count = 3
     relaunch: bool = True
     smoke: bool = False
+    cluster: Name | None = None
+    client_processes: Annotated[Count, Field(le=256)] | None = None
     timeout_s: Seconds = 600
     startup_timeout_s: Seconds = 1800
 
@@ -123,14 +143,39 @@ class Study(Shared):
         for key in ("input_tokens", "input_tokens_stddev"):
             if self.input_file and getattr(self, key):
                 raise ValueError(f"`input_file` gives the prompts, so `{key}` cannot apply")
-        if max(self.levels) > MAX_USERS:
-            raise ValueError(f"{self.axis}: {max(self.levels):,g} is over the limit of {MAX_USERS:,}")
+        self._check_sessions()
+        if self.most_users > MAX_USERS:
+            raise ValueError(f"{self.axis}: {self.most_users:,} is over the limit of {MAX_USERS:,}")
         cells = len(self.arms) * len(self.levels) * len(self._inputs) * len(self._outputs)
         if cells > MAX_CELLS:
             raise ValueError(f"the study has {cells:,} cells, and the limit is {MAX_CELLS:,}")
         for name, arm in self.resolved_arms.items():
             self._check_arm(name, arm)
         return self
+
+    def _check_sessions(self) -> None:
+        given = self.given()
+        needed = ("users", "slo", *["context"] * (not self.trace)) if self.is_capacity else ()
+        if missing := [key for key in needed if key not in given]:
+            raise ValueError(f"a capacity study needs `{missing[0]}`")
+        unusable = dict.fromkeys(_SHAPE_KEYS, "a `trace`") if self.trace else {}
+        if self.is_capacity:
+            unusable |= dict.fromkeys(
+                [*_SHAPE_KEYS, *AXES, "requests", "warmup_requests", "cluster"], "a capacity study"
+            )
+        else:
+            keys = ["users", "max_users", "time_budget", *["sessions"] * (not self.trace)]
+            unusable |= dict.fromkeys(keys, "a sweep; it needs `notebook: capacity`")
+        if key := next((key for key in unusable if key in given), None):
+            raise ValueError(f"`{key}` does not apply to {unusable[key]}")
+        if self.is_capacity and self.most_users < (self.users or 0):
+            raise ValueError("`max_users` is below `users`")
+        if (
+            self.is_capacity
+            and not self.trace
+            and self.sessions.scale * self.sessions.system_tokens > 0.4 * (self.context or 0)
+        ):
+            raise ValueError("the system prompt takes over 40% of the `context`; lower `sessions.scale`")
 
     def _check_arm(self, name: str, arm: Arm) -> None:
         if not arm.model:
@@ -142,6 +187,8 @@ class Study(Shared):
                 f"input plus output is {self.longest_tokens:,} tokens, "
                 f"more than the context of {arm.context:,} for the arm '{name}'"
             )
+        if self.is_capacity and (arm.context or 0) < (self.context or 0):
+            raise ValueError(f"the arm '{name}' has a shorter `context` than the sessions grow to")
         if arm.gpus and arm.tp and len(arm.gpus) != arm.tp:
             raise ValueError(
                 f"the arm '{name}' has tp {arm.tp}, but `gpus` lists {len(arm.gpus)}; "
@@ -175,25 +222,44 @@ class Study(Shared):
         return arm.model_copy(update=settings)
 
     @property
+    def is_capacity(self) -> bool:
+        return self.notebook == "capacity"
+
+    @property
+    def most_users(self) -> int:
+        return self.max_users or (2 * self.users if self.users else math.ceil(max(self.levels)))
+
+    @property
+    def trial_s(self) -> float:
+        """Of load; 0 where a count of requests bounds it."""
+        if self.is_capacity and self.smoke:
+            return 1
+        return self.duration_s or _SESSION_TRIAL_S * self.sessions.scale * self.is_capacity
+
+    @property
     def axis(self) -> str:
         return next((axis for axis in AXES if getattr(self, axis)), "concurrency")
 
     @property
     def levels(self) -> list[Any]:
-        return getattr(self, self.axis) or [1]
+        return getattr(self, self.axis) or [self.users or 1]
+
+    @property
+    def _has_turns(self) -> bool:
+        return self.is_capacity or bool(self.trace)
 
     @property
     def _inputs(self) -> Sequence[int | None]:
-        return self.input_tokens or [None if self.input_file else DEFAULT_INPUT_TOKENS]
+        return self.input_tokens or [None if self.input_file or self._has_turns else DEFAULT_INPUT_TOKENS]
 
     @property
     def _outputs(self) -> Sequence[int | None]:
-        return self.output_tokens or [None if self.input_file else DEFAULT_OUTPUT_TOKENS]
+        return self.output_tokens or [None if self.input_file or self._has_turns else DEFAULT_OUTPUT_TOKENS]
 
     @property
     def forces_length(self) -> bool:
         """The user's own prompts end when the model does, unless the study gives a length."""
-        return self._outputs != [None] if self.force_length is None else self.force_length
+        return self._outputs != [None] or self._has_turns if self.force_length is None else self.force_length
 
     @property
     def longest_tokens(self) -> int:
@@ -212,7 +278,12 @@ class Study(Shared):
         if self.smoke:
             tiny_input = points[0].input_tokens and min(points[0].input_tokens, 32)
             return [
-                Point(self.axis, min(self.levels[0], 2), tiny_input, min(points[0].output_tokens or 8, 8))
+                Point(
+                    self.axis,
+                    min(self.levels[0], 2),
+                    tiny_input,
+                    None if self._has_turns else min(points[0].output_tokens or 8, 8),
+                )
             ]
         return points
 
@@ -224,7 +295,7 @@ class Study(Shared):
         """None if the cell is bounded by time."""
         if self.smoke:
             return 2
-        if self.duration_s:
+        if self.trial_s:
             return None
         if point.axis == "request_rate":
             return self.requests or max(20, round(30 * point.level))

@@ -15,19 +15,25 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from enginelab.errors import InputError
+from enginelab.errors import InputError, LabError
 from enginelab.study.schema import Study
 from enginelab.sweep.runner import run_study
 
 _GRACE_S = 30
 
 
-def _stop_with_parent() -> None:
+def stop_with_parent() -> None:
     while os.read(0, 1):
         pass
     os.kill(os.getpid(), signal.SIGINT)
     time.sleep(_GRACE_S)
     os._exit(130)  # each engine's guard then stops it
+
+
+def interrupt_once(*_: object) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)  # a second signal must not cut the clean-up short
+    raise KeyboardInterrupt
 
 
 def _report(directory: Path) -> None:
@@ -46,22 +52,17 @@ def main() -> None:
         except BrokenPipeError:
             return  # the parent has gone, and the watcher is about to notice
 
-    def interrupt(*_: object) -> None:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: None)  # a second signal must not cut the clean-up short
-        raise KeyboardInterrupt
-
     try:
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, interrupt)
+            signal.signal(number, interrupt_once)
         study = Study.parse(json.loads(sys.stdin.readline()))
-        threading.Thread(target=_stop_with_parent, daemon=True).start()
+        threading.Thread(target=stop_with_parent, daemon=True).start()
         send(done=str(run_study(study, lambda update: send(update=asdict(update)), _report)))
     except InputError as fault:
         send(refused=str(fault))
     except KeyboardInterrupt:
         send(interrupted=True)
-    except OSError as fault:
+    except (OSError, LabError) as fault:
         send(crashed=str(fault))
     except BaseException:
         send(crashed=traceback.format_exc())

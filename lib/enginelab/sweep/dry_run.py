@@ -5,17 +5,18 @@ import sys
 from pathlib import Path
 
 from enginelab.launch import command, files
+from enginelab.launch.fitting import deployment_of
 from enginelab.launch.setup import Setup
 from enginelab.study.schema import GGUF_ENGINES, Study
 from enginelab.sweep import forecast
 from enginelab.sweep.readiness import set_up_all
 from enginelab.text import count, duration
 from enginelab.weights import convert, hub
-from enginelab.workloads.workload import Workload
+from enginelab.workloads.workload import Sources, Workload
 
 
 def describe(study: Study) -> str:
-    setups, workload = set_up_all(study, planning=True), Workload(study, 0, None)
+    setups, workload = set_up_all(study, planning=True), Workload(study, 0, None, Sources.read(study))
     cells = len(study.arms) * len(study.points)
     lines = [
         f"# {study.title}: {count(cells, 'cell')}, {count(study.rounds, 'repeat')}, into {study.directory}"
@@ -37,6 +38,21 @@ def describe(study: Study) -> str:
         warnings = [finding.text for finding in forecast.fit_warnings(study, setup)]
         notes = [*setup.notes, *launchable.command.notes, *filter(None, [setup.driver_problem]), *warnings]
         lines += ["", f"# {name}", *(f"#   {note}" for note in notes), text]
+    if study.is_capacity and not study.smoke:
+        search = f"each arm's search starts at {count(study.users or 1, 'user')} and goes up to {study.most_users:,}"
+        budget = (
+            f"at most the `time_budget` of {duration(study.time_budget)}"
+            if study.time_budget
+            else "unknown without a `time_budget`"
+        )
+        return "\n".join(
+            [
+                *lines,
+                "",
+                f"# Cells: {search}, in trials of {duration(study.trial_s)}.",
+                f"# The time and the GPU hours are {budget}.",
+            ]
+        )
     lines += ["", "# Cells, for each arm"]
     for point in study.points:
         requests = study.requests_at(point)
@@ -82,7 +98,7 @@ def _expected_files(setup: Setup) -> tuple[files.ModelFiles, dict[str, str]]:
 def _estimate(study: Study, setups: dict[str, Setup | None]) -> str:
     total_s = gpu_s = 0.0
     for setup in setups.values():
-        deployment = setup and forecast.deployment_of(study, setup, forecast.offline_config(setup))
+        deployment = setup and deployment_of(study, setup)
         trials_s = [forecast.trial_s(study, point, deployment or None) for point in study.points]
         if None in trials_s:
             return (

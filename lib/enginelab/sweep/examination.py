@@ -7,6 +7,7 @@ from enginelab.launch.checks import Finding, Findings
 from enginelab.launch.files import ModelFiles
 from enginelab.launch.prepare import check_flags
 from enginelab.launch.setup import Setup, set_up
+from enginelab.load import selftest
 from enginelab.runtimes import CONTAINERS, conda, gpus, machine
 from enginelab.sizing.units import size
 from enginelab.study.schema import Study
@@ -31,6 +32,22 @@ def machine_findings() -> Findings:
         yield Finding("ok", f"container runtime: {', '.join(working)}")
     else:
         yield Finding("warning", f"no container runtime: {'; '.join(filter(None, problems.values()))}")
+
+
+def timing_findings() -> Findings:
+    levels = list(selftest.levels())
+    if accurate := [level for level in levels if level.is_accurate]:
+        most = accurate[-1]
+        yield Finding(
+            "ok",
+            f"one process timed {most.streams:,} streams and {most.tokens_per_s:,.0f} tokens/s, "
+            f"with first tokens within {most.error_p99_ms:.2f} ms at p99",
+        )
+    if not (last := levels[-1]).is_accurate:
+        fault = f"first tokens were {last.error_p99_ms:.1f} ms off at p99, and sends {last.late_share:.0%} of a request late"
+        yield Finding("ok" if accurate else "warning", f"at {last.streams:,} streams it fell behind: {fault}")
+    if (processes := machine.cores() // 2) > 1:
+        yield Finding("ok", f"a heavier cell spreads over up to {processes} processes")
 
 
 def arm_findings(study: Study, name: str) -> Findings:
@@ -59,7 +76,9 @@ def _flag_findings(study: Study, setup: Setup) -> Findings:
     if not is_here:
         yield Finding("ok", "the engine is fetched on first use, and its flags are checked then")
         return
-    files = ModelFiles(str(resources.cache_dir()), setup.arm.speculation and setup.arm.speculation.model)
+    files = ModelFiles(
+        str(resources.cache_dir()), setup.arm.speculation.model if setup.arm.speculation else None
+    )
     try:
         yield from check_flags(
             setup, command.build(setup, study, files, command.Demand(study.longest_tokens), 1)

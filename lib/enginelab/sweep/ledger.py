@@ -14,11 +14,13 @@ from enginelab.store.directory import RunDirectory
 from enginelab.store.trial import Trial
 from enginelab.study.point import Point
 from enginelab.study.schema import Study
+from enginelab.workloads.traces import trace_files
 
 # The study's keys that shape every cell. Any other may change between sessions of one run.
 _CONDITIONS = (
     *("arrival", "burstiness", "input_tokens_stddev", "output_tokens_stddev", "images", "unique_prompts"),
     *("force_length", "streaming", "tokenizer", "requests", "duration_s", "warmup_requests", "smoke"),
+    "sessions",
 )
 _TIMED_BLOCK = 1009  # prompt numbers set aside for a timed cell; past them, only first words repeat
 
@@ -66,7 +68,7 @@ class Ledger:
         seeds = (study.seed, kept, random.SystemRandom().randrange(1 << 31))
         self.seed: int = next(seed for seed in seeds if seed is not None)
 
-    def open(self, tokenizer: str | None) -> None:
+    def open(self, tokenizer: str | None, notes: list[str]) -> None:
         stored, study = self._stored, self._study
         if self._proven and bool(tokenizer) != bool(stored["tokenizer"]):
             was = "with" if stored["tokenizer"] else "without"
@@ -74,8 +76,10 @@ class Ledger:
         if self._replaces_smoke:
             self.directory.set_all_aside("smoke")
         for key, facts in list(self.trials.items()):
-            if not facts["succeeded"] and (facts["arm"] not in self._proven or facts["arm"] in study.arms):
-                self.directory.set_aside(self.trials.pop(key))  # it is owed again
+            # In a search, a load that nothing survives is an answer.
+            is_owed = facts["arm"] in study.arms and not study.is_capacity
+            if not facts["succeeded"] and (facts["arm"] not in self._proven or is_owed):
+                self.directory.set_aside(self.trials.pop(key))
         measured = {cell for cell, _ in self.trials}
         self.manifest: dict[str, Any] = {
             "origin": "measured",
@@ -97,7 +101,8 @@ class Ledger:
             "cells": [cell for cell in stored.get("cells", []) if cell["cell"] in measured],
             "revisions": stored["revisions"] if self._proven else {},
             "prompt_blocks": stored["prompt_blocks"] if self._proven else {},
-            "notes": [],
+            "cluster_hardware": stored.get("cluster_hardware") if self._proven else None,
+            "notes": notes,
         }  # fmt: skip
         self.plan([Task(arm, point, 0) for arm in study.arms for point in study.points])
 
@@ -135,9 +140,11 @@ class Ledger:
     def _conditions(self) -> dict[str, Any]:
         study = self._study
         conditions = {key: value for key, value in study.given().items() if key in _CONDITIONS}
-        if study.input_file and (path := Path(study.input_file).expanduser()).is_file():
-            with path.open("rb") as file:
-                conditions["input_file"] = f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
+        for key in ("input_file", "trace"):
+            if name := getattr(study, key):
+                conditions[key] = _fingerprint(Path(name).expanduser())
+        if study.is_capacity:  # the search goes by the SLO, and ends trials by it
+            return conditions | {"load": "users", "slo": study.slo, "context": study.context}
         return conditions | {"load": study.axis}
 
     def _arms(self) -> dict[str, dict[str, Any]]:
@@ -151,7 +158,7 @@ class Ledger:
         for name, arm in self._arms().items():
             if name in self._proven:
                 pairs.append((f"arms.{name}.", stored["arms"][name], arm))
-        if any(not arm.url for arm in study.resolved_arms.values()):
+        if not study.cluster and any(not arm.url for arm in study.resolved_arms.values()):
             pairs.append(("this machine's ", _hardware(stored["machine"]), _hardware(self._machine)))
         for prefix, before, after in pairs:
             for key in sorted((before.keys() | after.keys()) - {"api_key_env"}):
@@ -164,6 +171,17 @@ class Ledger:
             f"{self.directory.path} holds results that this study would invalidate: {why}; "
             "choose another `out`, or give a changed arm a new name"
         )
+
+
+def _fingerprint(path: Path) -> str:
+    digest = hashlib.sha256()
+    for each in filter(Path.is_file, trace_files(path)):
+        try:
+            with each.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        except OSError as fault:
+            raise InputError(f"cannot read {each}: {fault.strerror}") from None
+    return f"sha256:{digest.hexdigest()[:16]}"
 
 
 def _hardware(described: dict[str, Any]) -> dict[str, Any]:

@@ -1,20 +1,27 @@
 """One trial against one endpoint: warm up, send the load, and keep every record."""
 
+import asyncio
 import math
+import random
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from itertools import chain, islice, takewhile
 from typing import Any
 
+from enginelab import slo
 from enginelab.launch.endpoint import Endpoint
 from enginelab.load import schedule
 from enginelab.load.client import Client
 from enginelab.load.record import Record
-from enginelab.load.strain import watch_strain
+from enginelab.load.sessions import thinking_loop
+from enginelab.load.spread import spread
+from enginelab.load.strain import Strain, watch_strain
+from enginelab.runtimes import machine
 from enginelab.store.trial import SCALARS, Trial
 from enginelab.study.schema import Study
+from enginelab.sweep.halt import Halt, LostCause, slo_columns
 from enginelab.sweep.ledger import Task, now
 from enginelab.sweep.monitor import Monitor
 from enginelab.text import is_degenerate, redact
@@ -24,26 +31,12 @@ from enginelab.workloads.workload import Workload
 _WARMUP_USERS = 256
 _WARMUP_TOKENS = 8
 _READY_BYTES = 1 << 30  # of requests made before the clock starts; any more are made between sends
-_READY_REQUESTS = 20_000
+_READY_REQUESTS = 4096
+_EVENTS_A_PROCESS = 25_000  # a second; about half of what one can read singly
 _KEPT_CHARS = 200
 _FIELDS = [name for name in SCALARS.names if name in Record.__slots__]
-
-
-@dataclass
-class Halt:
-    """Stops new requests once the server has died or hung. Each would otherwise wait out its timeout."""
-
-    is_running: Callable[[], bool]
-    users: int
-    cause: str | None = None
-    _silent: int = 0
-
-    def see(self, record: Record) -> None:
-        self._silent = 0 if record.ok else self._silent + record.timed_out
-        if not record.ok and not self.is_running():
-            self.cause = "crash"
-        elif self._silent >= max(2, self.users):
-            self.cause = "hang"
+Load = Callable[[Client], Awaitable[list[Record]]]
+Share = tuple[list[Record], Strain, str | None]
 
 
 @dataclass(frozen=True)
@@ -57,86 +50,142 @@ class Measurement:
     monitor: Monitor
     halt: Halt
 
-    async def run(self) -> Trial:
-        tokenizer, began_s = self.workload.tokenizer, time.monotonic()
-        async with self.endpoint.client(tokenizer.count if tokenizer else None) as client:
-            warmups = await self._warm_up(client)
-            latency_s = self._expected_latency_s(warmups)
-            requests, started = self._requests(latency_s), now()
-            with self.monitor:
-                async with watch_strain() as strain:
-                    records = await self._load(client, requests, latency_s)
+    def run(self) -> Trial:
+        began_s = time.monotonic()
+        facts: dict[str, Any] = {"cell": self.task.cell, "arm": self.task.arm, "repeat": self.task.repeat}
+        facts |= {"started": now(), "first_prompt": self.first_prompt}
+        warmups, shares = self._sessions(facts) if self.study.is_capacity else self._sweep()
+        records = sorted((record for share in shares for record in share[0]), key=lambda each: each.sent_ns)
+        self.halt.cause = next(filter(None, (share[2] for share in shares)), None)
         if self.halt.cause and not records:
             warmups, records = [], warmups  # the only evidence of what went wrong
-        facts = {
-            "cell": self.task.cell,
-            "arm": self.task.arm,
-            "repeat": self.task.repeat,
-            "started": started,
+        strains = [asdict(share[1]) for share in shares]
+        facts |= {
             "took_s": time.monotonic() - began_s,
             "succeeded": sum(record.ok for record in records),
             "failed": sum(not record.ok for record in records),
-            "first_prompt": self.first_prompt,
-            "strain": asdict(strain),
+            "processes": len(shares),
+            "strain": {key: max(strain[key] for strain in strains) for key in strains[0]},
             **self.monitor.facts(),
         }
+        if self.study.is_capacity:
+            facts["meets_slo"] = bool(records) and not slo.missed(slo_columns(records), self.study.slo)
         rows = [self._row(record, True) for record in warmups] + [self._row(each, False) for each in records]
         return Trial.of(facts, rows, [record.event_ns for record in warmups + records])
+
+    def _send(self, load: Load) -> Share:
+        async def sending() -> Share:
+            tokenizer = self.workload.tokenizer
+            async with (
+                self.endpoint.client(tokenizer.count if tokenizer else None) as client,
+                watch_strain() as strain,
+            ):
+                records = await load(client)
+            return records, strain, self.halt.cause
+
+        return asyncio.run(sending())
 
     def _until_halt(self, requests: Iterator[Request]) -> Iterator[Request]:
         return takewhile(lambda _: self.halt.cause is None, requests)
 
-    async def _warm_up(self, client: Client) -> list[Record]:
-        """By default one short wave, so that whatever the engine builds for this load is built."""
-        point, asked = self.task.point, self.study.warmup_requests
-        users = min(point.users, _WARMUP_USERS)
-        requests = self.workload.throwaways(point)
-        if asked is None:
-            requests = (replace(each, max_tokens=min(each.max_tokens, _WARMUP_TOKENS)) for each in requests)
-        requests = self._until_halt(islice(requests, users if asked is None else asked))
-        return await schedule.closed_loop(client, requests, users, on_record=self.halt.see)
+    def _warm_up(self, requests: Iterator[Request], users: int) -> list[Record]:
+        going = self._until_halt(requests)
+        return self._send(lambda client: schedule.closed_loop(client, going, users, on_record=self.halt.see))[
+            0
+        ]
 
-    def _expected_latency_s(self, warmups: list[Record]) -> float:
-        """Rather too short than too long: all the users must be under way before the first one ends."""
+    def _sessions(self, facts: dict[str, Any]) -> tuple[list[Record], list[Share]]:
+        number, duration_s = self.task.point.users, self.study.trial_s
+        users = self.workload.users(number, self.first_prompt)
+        warmups = self._warm_up(iter(users.histories()), min(number, 2))
+        lost = LostCause(self.study.slo, number * duration_s / self.workload.mean_think_s)
+        rng = random.Random(self.first_prompt)
+
+        def go_on(record: Record) -> bool:
+            self.halt.see(record)
+            lost.see(record)
+            return not (self.halt.cause or lost.lost)
+
+        turns = [] if self.halt.cause else [users.turns(user) for user in range(number)]
+        with self.monitor:
+            share = self._send(
+                lambda client: thinking_loop(client, turns, [rng.random() for _ in turns], duration_s, go_on)
+            )
+        facts["sessions"] = users.facts() | {"cut_short": lost.lost}
+        return warmups, [share]
+
+    def _sweep(self) -> tuple[list[Record], list[Share]]:
+        # By default one short wave, so that whatever the engine builds for this load is built.
+        point, asked = self.task.point, self.study.warmup_requests
+        users, throwaways = min(point.users, _WARMUP_USERS), self.workload.throwaways(point)
+        if asked is None:
+            throwaways = (
+                replace(each, max_tokens=min(each.max_tokens, _WARMUP_TOKENS)) for each in throwaways
+            )
+        warmups = (
+            self._warm_up(islice(throwaways, users if asked is None else asked), users) if asked != 0 else []
+        )
+        ttft_s, tpot_s = self._pace_s(warmups)
+        latency_s = ttft_s + tpot_s * (((self.study.forces_length and point.output_tokens) or 1) - 1)
+        requests, processes = self._requests(latency_s), self._processes(tpot_s)
+
+        def share(index: int) -> Share:
+            return self._send(lambda client: self._load(client, requests, latency_s, index, processes))
+
+        with spread(share, processes) as gather, self.monitor:
+            return warmups, gather()
+
+    def _pace_s(self, warmups: list[Record]) -> tuple[float, float]:
+        """Rather too quick than too slow: all the users must be under way before the first one ends."""
         answered = [record for record in warmups if record.ok]
         first_ms = min((each.ttft_ms or each.latency_ms or 0 for each in answered), default=None)
         tpots_ms = [record.tpot_ms for record in answered if record.tpot_ms]
-        tpot_ms = statistics.median(tpots_ms) if tpots_ms else self.probe.get("tpot_ms") or 0
-        tokens = self.task.point.output_tokens if self.study.forces_length else None
-        return ((first_ms or self.probe.get("ttft_ms") or 0) + tpot_ms * ((tokens or 1) - 1)) / 1e3
+        tpot_ms = statistics.median(tpots_ms) if tpots_ms else self.probe.get("tpot_ms")
+        return (first_ms or self.probe.get("ttft_ms") or 0) / 1e3, (tpot_ms or 0) / 1e3
+
+    def _processes(self, tpot_s: float) -> int:
+        """Enough for the events expected, on at most half the cores. A batch needs one, to start together."""
+        point = self.task.point
+        events_per_s = point.level * (
+            (point.output_tokens or 1) if point.axis == "request_rate" else 1 / max(tpot_s, 2e-3)
+        )
+        needed = min(math.ceil(events_per_s / _EVENTS_A_PROCESS), machine.cores() // 2)
+        return (
+            1
+            if point.axis == "batch_size"
+            else max(1, min(self.study.client_processes or needed, point.users))
+        )
 
     def _requests(self, latency_s: float) -> Iterator[Request]:
         point, total = self.task.point, self.study.requests_at(self.task.point)
         per_s = point.level if point.axis == "request_rate" else point.users / max(latency_s, 0.01)
         likely = total or math.ceil(point.users + 1.5 * per_s * (self.study.duration_s or 0))
-        requests, ready, size_bytes = self.workload.requests(point, self.first_prompt), [], 0
-        while len(ready) < min(likely, _READY_REQUESTS) and size_bytes < _READY_BYTES:
+        requests, size_bytes = self.workload.requests(point, self.first_prompt), 0
+        ready: list[Request] = []
+        while len(ready) < min(likely, max(_READY_REQUESTS, point.users)) and size_bytes < _READY_BYTES:
             ready.append(request := next(requests))
             size_bytes += len(request.prompt) + sum(map(len, request.images))
         return self._until_halt(islice(chain(ready, requests), total))
 
-    async def _load(self, client: Client, requests: Iterator[Request], latency_s: float) -> list[Record]:
-        study, point, see = self.study, self.task.point, self.halt.see
-        duration_s = None if study.requests_at(point) else study.duration_s
+    async def _load(
+        self, client: Client, requests: Iterator[Request], latency_s: float, index: int, shares: int
+    ) -> list[Record]:
+        """The share of the users, or of the arrivals, that falls to process `index`."""
+        point = self.task.point
+        duration_s = None if self.study.requests_at(point) else self.study.duration_s
+        options: dict[str, Any] = {"duration_s": duration_s, "on_record": self.halt.see}
         if point.axis == "batch_size":
-            return await schedule.lockstep(
-                client, requests, point.users, duration_s=duration_s, on_record=see
-            )
+            return await schedule.lockstep(client, requests, point.users, **options)
         if point.axis == "request_rate":
-            return await schedule.open_loop(
-                client,
-                requests,
-                point.level,
-                arrival=study.arrival,
-                burstiness=study.burstiness,
-                seed=f"{self.workload.seed}/{point.key}/{self.task.repeat}",
-                duration_s=duration_s,
-                on_record=see,
-            )
+            timed = zip(self.workload.times_s(point, self.task.repeat), requests, strict=False)
+            return await schedule.on_schedule(client, islice(timed, index, None, shares), **options)
+        own = (request for number, request in enumerate(requests) if number % point.users % shares == index)
         stagger_s = min(latency_s / 2, (duration_s or math.inf) / 4)
-        return await schedule.closed_loop(
-            client, requests, point.users, stagger_s=stagger_s, duration_s=duration_s, on_record=see
-        )
+        self.halt.users = users = len(range(index, point.users, shares))
+        records = await schedule.closed_loop(client, own, users, stagger_s=stagger_s, **options)
+        for record in records:
+            record.user = record.user * shares + index
+        return records
 
     def _row(self, record: Record, warmup: bool) -> dict[str, Any]:
         secrets = self.endpoint.secrets

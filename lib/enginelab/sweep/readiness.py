@@ -1,9 +1,10 @@
 """Before the first launch: refuse bad input, check each arm, then fetch what the sound ones need."""
 
+import importlib.util
 from collections.abc import Callable, Iterable, MutableMapping
 from dataclasses import dataclass, field
 
-from enginelab.errors import LaunchError
+from enginelab.errors import InputError, LaunchError
 from enginelab.launch import checks, command
 from enginelab.launch.command import Demand
 from enginelab.launch.endpoint import secrets_of
@@ -15,6 +16,8 @@ from enginelab.sweep.forecast import fit_warnings
 
 def set_up_all(study: Study, *, planning: bool = False) -> dict[str, Setup | None]:
     """Raises InputError for whatever is wrong with an arm on any machine."""
+    if study.cluster and not planning and not importlib.util.find_spec("distributed"):
+        raise InputError("`cluster` needs Dask: install enginelab with its `dask` extra")
     setups = {name: set_up(study, name, planning=planning) for name in study.arms}
     for name, arm in study.resolved_arms.items():
         if not planning:

@@ -1,76 +1,77 @@
 """Run a study to its end, or resume it."""
 
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 from enginelab.errors import LaunchError
+from enginelab.launch.prepare import Prepared
+from enginelab.store.trial import Trial
 from enginelab.study.schema import Study
 from enginelab.sweep.ledger import Ledger, Task, directory_of
 from enginelab.sweep.progress import Progress, Update
 from enginelab.sweep.readiness import make_ready, set_up_all
 from enginelab.sweep.rounds import rounds
+from enginelab.sweep.search import Search
 from enginelab.sweep.visit import Visit, new_launch
 from enginelab.workloads.tokens import find_tokenizer
-from enginelab.workloads.workload import Workload
+from enginelab.workloads.workload import Sources, Workload
 
-_WORTH_A_REPORT_S = 600
+Report = Callable[[Path], None] | None
+_WORTH_A_REPORT_S = 300  # both since the last one, and until the end
 
 
-def run_study(
-    study: Study, show: Callable[[Update], None], report: Callable[[Path], None] | None = None
-) -> Path:
-    """`report` is called between the rounds of a long run, while no engine of ours is up."""
+def run_study(study: Study, show: Callable[[Update], None], report: Report = None) -> Path:
+    """`report` is called now and then in a long run, while no engine of ours is up."""
     set_up_all(study)
-    directory, progress = directory_of(study), Progress(study, show)
-    seed = Ledger(study, directory).seed
+    directory, progress, sources = directory_of(study), Progress(study, show), Sources.read(study)
+    Ledger(study, directory)
     tokenizer, about = find_tokenizer(study)
-    workload = Workload(study, seed, tokenizer)
+    Workload(study, 0, tokenizer, sources)  # the last of the refusals, still before anything is written
     with directory.locked():
         ledger = Ledger(study, directory)  # again, now that nobody else can write
-        if ledger.trials:
-            workload.seed = ledger.seed
-        ledger.seed = workload.seed
-        ledger.open(about if tokenizer else None)
+        notes = list(sources.trace.notes) if sources.trace else []
         if not tokenizer:
-            note = (
+            notes.append(
                 f"Prompt lengths are approximate, and token counts are the server's: no tokenizer ({about})."
             )
-            ledger.manifest["notes"].append(note)
-            ledger.save()
+        ledger.open(about if tokenizer else None, notes)
+        for note in notes:
             progress.say(note)
-        Runner(study, ledger, workload, progress, report).run()
+        runner = Runner(study, ledger, Workload(study, ledger.seed, tokenizer, sources), progress, report)
+        if study.is_capacity and not study.smoke:
+            Search(runner).run()
+        else:
+            runner.sweep()
     return directory.path
 
 
 class Runner:
     def __init__(
-        self,
-        study: Study,
-        ledger: Ledger,
-        workload: Workload,
-        progress: Progress,
-        report: Callable[[Path], None] | None,
+        self, study: Study, ledger: Ledger, workload: Workload, progress: Progress, report: Report
     ) -> None:
         self.study, self.ledger, self.workload, self.progress = study, ledger, workload, progress
-        self._report = report
+        self.prepared: dict[str, Prepared | None] = {}
+        self._report, self._reported_s = report, time.monotonic()
         self._probed: set[str] = set()
 
-    def run(self) -> None:
-        owed = [
-            [[task for task in visit if self.ledger.is_owed(task)] for visit in each]
-            for each in rounds(self.study)
-        ]
+    def sweep(self) -> None:
+        owed = [[list(filter(self.ledger.is_owed, visit)) for visit in each] for each in rounds(self.study)]
         tasks = [task for each in owed for visit in each for task in visit]
         self.progress.expect(tasks, self.ledger.trials.values())
         if not tasks:
-            self.progress.say("every cell is already stored")
-            return
-        self.prepare([arm for arm in self.study.arms if any(task.arm == arm for task in tasks)])
+            self.progress.say("every cell is already stored, so nothing is measured again")
+        # A running server is measured from here, since its address may mean nothing elsewhere.
+        here = [name for name, arm in self.study.resolved_arms.items() if arm.url or not self.study.cluster]
+        self.prepare([arm for arm in here if any(task.arm == arm for task in tasks)])
         for each in owed:
             for visit in filter(None, each):
                 self._visit(visit)
-            if any(each) and (self.progress.remaining_s() or 0) > _WORTH_A_REPORT_S:
-                self.report()
+            self.report_if_worthwhile()
+        if away := [visit for each in owed for visit in each if visit and visit[0].arm not in here]:
+            from enginelab.cluster.coordinator import run_on_cluster  # Dask is an extra
+
+            run_on_cluster(self, away)
 
     def prepare(self, arms: list[str]) -> None:
         revisions = self.ledger.manifest["revisions"]
@@ -81,23 +82,35 @@ class Runner:
             self.ledger.directory.write_launch(new_launch(arm) | {"error": cause})
             self.progress.skip(arm, cause)
 
-    def report(self) -> None:
-        if self._report:
+    def report_if_worthwhile(self) -> None:
+        since_s = time.monotonic() - self._reported_s
+        if self._report and min(since_s, self.progress.remaining_s() or 0) > _WORTH_A_REPORT_S:
             self._report(self.ledger.directory.path)
+            self._reported_s = time.monotonic()
+            self.progress.say(f"the report so far is {self.ledger.directory.report_path}")
+
+    def is_first_visit(self, arm: str) -> bool:
+        # A profile should start at once, and has no other arm to be held against.
+        first = arm not in self._probed and self.study.notebook != "endpoint_profile"
+        self._probed.add(arm)
+        return first
 
     def visit(self, arm: str) -> Visit:
-        # A profile should start at once, and has no other arm to be held against.
-        thorough = arm not in self._probed and self.study.notebook != "endpoint_profile"
-        self._probed.add(arm)
-        directory, say = self.ledger.directory, self.progress.say
+        directory, say, thorough = self.ledger.directory, self.progress.say, self.is_first_visit(arm)
         return Visit(self.study, arm, self.workload, self.prepared[arm], directory, say, thorough=thorough)
 
     def measure(self, visit: Visit, task: Task) -> None:
         visit.start()
         self.progress.launched(task.arm, visit.launch["took_s"])
-        trial = visit.measure(task, self.ledger.first_prompt(task))
+        self.keep(task, visit.measure(task, self.ledger.first_prompt(task)))
+
+    def keep(self, task: Task, trial: Trial) -> None:
         self.ledger.add(trial)
         self.progress.finished(task, trial.facts)
+
+    def skip(self, arm: str, cause: str) -> None:
+        self.prepared.pop(arm, None)
+        self.progress.skip(arm, cause)
 
     def _visit(self, tasks: list[Task]) -> None:
         if (arm := tasks[0].arm) not in self.prepared:
@@ -107,5 +120,4 @@ class Runner:
                 for task in tasks:
                     self.measure(visit, task)
         except LaunchError as fault:
-            del self.prepared[arm]
-            self.progress.skip(arm, str(fault))
+            self.skip(arm, str(fault))

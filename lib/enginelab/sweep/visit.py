@@ -17,8 +17,9 @@ from enginelab.launch.server import Server, free_port
 from enginelab.runtimes import gpus, machine
 from enginelab.store.trial import Trial
 from enginelab.study.schema import Study
+from enginelab.sweep.halt import Halt
 from enginelab.sweep.ledger import Task, now
-from enginelab.sweep.measure import Halt, Measurement
+from enginelab.sweep.measure import Measurement
 from enginelab.sweep.monitor import Monitor, find_metrics
 from enginelab.sweep.probe import Probe
 from enginelab.text import slug
@@ -103,9 +104,9 @@ class Visit:
         measurement = Measurement(
             self._study, self._workload, endpoint, task, first_prompt, probe, monitor, halt
         )
-        trial = asyncio.run(measurement.run())
+        trial = measurement.run()
         facts = trial.facts
-        shared = self.launch.get("gpu_in_use") or facts.pop("gpu_processes") > self._own_processes
+        shared = facts.pop("gpu_processes") > self._own_processes or self.launch.get("gpu_in_use")
         facts |= {"launch": self.launch["id"], "gpu_shared": bool(shared)}
         if server and (halt.cause or (facts["failed"] and not server.is_healthy())):
             facts["halted"] = server.explain(f"at {task.point}")
@@ -113,6 +114,8 @@ class Visit:
         elif halt.cause:
             facts["halted"] = f"the server hung at {task.point}; lower the load, or raise the timeout"
             self._endpoint = None  # the next trial probes it first
+        if "halted" in facts and "meets_slo" in facts:
+            facts["meets_slo"] = False
         return trial
 
     def _start_engine(self, prepared: Prepared) -> tuple[str, str]:

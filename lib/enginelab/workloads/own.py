@@ -60,7 +60,7 @@ class _Pictures:
         if not isinstance(name, str) or "\0" in name:
             raise InputError(f"an image is a path or a URL, not {name!r:.60}")
         if re.match(r"https?://|data:image/", name := name.strip()):
-            return name
+            return str(name)
         spellings = (name.removeprefix("file://"), name.replace("\\", "/"))
         try:
             places = [
@@ -106,7 +106,7 @@ def _prompt(where: str, row: Any, pictures: _Pictures) -> OwnPrompt | None:
     if (turns := row.get("conversations", row.get("conversation"))) is not None:
         return _first_exchange(where, _turns(turns), urls, length)
     text = _one_of(row, _TEXT)
-    if text is None and (not urls or not row.keys() & _TEXT and row.keys() - {*_IMAGES, *_LENGTH, "id"}):
+    if text is None and (not urls or (not row.keys() & _TEXT and row.keys() - {*_IMAGES, *_LENGTH, "id"})):
         if row.keys() & _TEXT:
             raise InputError("the prompt is empty")
         raise InputError(f"expected `text`, `prompt`, `text_input` or `messages`, and found {keys!r:.200}")
@@ -146,7 +146,8 @@ def _conversation(where: str, messages: list[Json], pictures: _Pictures, length:
         raise InputError("no message comes before the assistant's")
     texts, urls = [], []
     for message in messages:
-        content = message.get("content") or ""
+        content: Any = message.get("content") or ""
+        part: Any
         for part in [{"text": content}] if isinstance(content, str) else content:
             if not isinstance(part, dict) or not isinstance(part.get("text", ""), str):
                 raise InputError("a message's content is text, or a list of parts")

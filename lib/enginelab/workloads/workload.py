@@ -2,33 +2,57 @@
 
 import random
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 from pathlib import Path
+from statistics import fmean
 
 from enginelab.engines import engine_of
 from enginelab.errors import InputError
 from enginelab.launch.command import Demand
 from enginelab.launch.endpoint import api_of
 from enginelab.load.prompts import Prompts
+from enginelab.load.schedule import arrival_times_s
 from enginelab.load.tokenizer import Tokenizer
 from enginelab.study.point import Point
 from enginelab.study.schema import OWN_OUTPUT_TOKENS, Images, Study
 from enginelab.wire.apis import dialect
 from enginelab.wire.dialect import Json, Request
 from enginelab.workloads import images
+from enginelab.workloads.agents import think_s
 from enginelab.workloads.lengths import drawn
 from enginelab.workloads.own import OwnPrompt, read_prompts
+from enginelab.workloads.traces import Trace, read_trace
+from enginelab.workloads.users import Users, replay_times_s, replayed
 
+_THROWAWAY_TOKENS = 16  # where a trace gives the real lengths
 _COUNTED_PROMPTS = 32  # the longest by characters, among which the longest by tokens is sought
 
 
+@dataclass(frozen=True)
+class Sources:
+    """What the study's files hold, so that a worker on another host needs none of them."""
+
+    own: list[OwnPrompt]
+    trace: Trace | None
+
+    @classmethod
+    def read(cls, study: Study) -> "Sources":
+        contexts = [arm.context for arm in study.resolved_arms.values() if arm.context]
+        return cls(
+            read_prompts(Path(study.input_file).expanduser()) if study.input_file else [],
+            read_trace(Path(study.trace).expanduser(), study.sessions.scale, min(contexts, default=None))
+            if study.trace
+            else None,
+        )
+
+
 class Workload:
-    def __init__(self, study: Study, seed: int, tokenizer: Tokenizer | None) -> None:
-        self.tokenizer = tokenizer
+    def __init__(self, study: Study, seed: int, tokenizer: Tokenizer | None, sources: Sources) -> None:
+        self.tokenizer, self.sources = tokenizer, sources
         self._study, self.seed = study, seed
-        self._own = read_prompts(Path(study.input_file).expanduser()) if study.input_file else []
+        self._own, self._trace = sources.own, sources.trace
         self._images = max((len(each.images) for each in self._own), default=0)
         self._images += study.images.count if study.images else 0
         has_messages = any(each.messages for each in self._own)
@@ -56,7 +80,28 @@ class Workload:
 
     def requests(self, point: Point, start: int) -> Iterator[Request]:
         """Endless, from prompt number `start` on."""
+        if self._trace:
+            return replayed(self._trace, self.prompts, self.seed + start)
         return (self._request(point, number, start) for number in count(start))
+
+    def times_s(self, point: Point, repeat: int) -> Iterator[float]:
+        """Of an open loop's sends."""
+        if self._trace:
+            return replay_times_s(self._trace, point.level)
+        return arrival_times_s(
+            point.level, self._study.arrival, self._study.burstiness, f"{self.seed}/{point.key}/{repeat}"
+        )
+
+    def users(self, number: int, start: int) -> Users:
+        context = self._study.context or self.demand.tokens
+        return Users(self._study.sessions, self._trace, context, number, self.prompts, self.seed + start)
+
+    @cached_property
+    def mean_think_s(self) -> float:
+        spec, rng = self._study.sessions, random.Random(0)
+        recorded = self._trace.arrivals if self._trace and self._trace.sessions else []
+        times_s = [min(turn.think_s, spec.scale * spec.max_think_s) for turn in recorded]
+        return max(1e-3, fmean(times_s or [think_s(spec, rng) for _ in range(1000)]))
 
     def throwaways(self, point: Point) -> Iterator[Request]:
         """Like the point's requests in size, and unlike any of them in content. For warm-up and probes."""
@@ -75,8 +120,10 @@ class Workload:
         if self._own:
             request = self._own_request(self._own[number % len(self._own)], number, output_tokens)
         else:
-            input_tokens = drawn(point.input_tokens or 1, study.input_tokens_stddev, rng)
-            request = self.prompts.request(number, input_tokens, output_tokens or 1, salt=salt)
+            input_tokens = drawn(point.input_tokens or _THROWAWAY_TOKENS, study.input_tokens_stddev, rng)
+            request = self.prompts.request(
+                number, input_tokens, output_tokens or _THROWAWAY_TOKENS, salt=salt
+            )
         if study.images:
             return replace(request, images=request.images + images.synthetic(study.images, rng))
         return request
@@ -99,6 +146,10 @@ class Workload:
 
     def _demand(self) -> Demand:
         study = self._study
+        if self._trace:
+            return Demand(max(turn.tokens + turn.output_tokens for turn in self._trace.arrivals) + 2)
+        if study.is_capacity:
+            return Demand(study.context or 0)
         if not self._own:
             return Demand(study.longest_tokens, self._images)
 

@@ -1,0 +1,51 @@
+"""What the trials so far say of an arm's capacity. The search and the analysis share this reading."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Bracket:
+    """More users are taken never to make the SLO easier to meet."""
+
+    trials: dict[int, list[bool]]  # by users, whether each trial met the SLO
+
+    @classmethod
+    def of(cls, trials: Iterable[tuple[int, bool]]) -> "Bracket":
+        grouped: dict[int, list[bool]] = {}
+        for users, met in trials:
+            grouped.setdefault(users, []).append(met)
+        return cls(grouped)
+
+    @property
+    def fails_at(self) -> float:
+        """The fewest users at which most trials missed; infinite if there is no such load."""
+        return min((users for users, met in self.trials.items() if 2 * sum(met) < len(met)), default=math.inf)
+
+    @property
+    def holds(self) -> int:
+        return max((users for users in self.trials if users < self.fails_at), default=0)
+
+    @property
+    def low(self) -> int:
+        """No trial at or below this missed."""
+        first_miss = min((users for users, met in self.trials.items() if not all(met)), default=math.inf)
+        return max((users for users in self.trials if users < first_miss), default=0)
+
+    @property
+    def high(self) -> float:
+        """Every trial above this missed; infinite if the heaviest load was ever met."""
+        last_met = max((users for users, met in self.trials.items() if any(met)), default=0)
+        return min((users for users in self.trials if users > last_met), default=math.inf) - 1
+
+    def next_users(self, target: int, most: int) -> int | None:
+        """By bisection from the target; None once the bracket is within a tenth."""
+        holds, fails_at = self.holds, self.fails_at
+        if not self.trials:
+            return target
+        if fails_at == math.inf:
+            return min(most, max(target, 2 * holds)) if holds < most else None
+        if fails_at - holds <= max(1, holds // 10):
+            return None
+        return (holds + int(fails_at)) // 2

@@ -1,0 +1,1 @@
+"""Run arms at once on Dask workers. Only the coordinator touches the run's directory."""

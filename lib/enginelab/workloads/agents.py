@@ -1,0 +1,64 @@
+"""A coding agent's session: a history that grows turn by turn, until compaction cuts it back."""
+
+import math
+import random
+from bisect import bisect
+from collections.abc import Iterator
+from itertools import count
+
+from enginelab.study.sessions import Percentiles, Sessions
+from enginelab.workloads.turns import Block, Turn
+
+_RANKS = (0.0, 0.1, 0.5, 0.9, 0.99)
+_GOLDEN = (math.sqrt(5) - 1) / 2
+_MAX_NEW_SHARE = 0.15  # of the context; the recorded tail includes compactions, which are made apart here
+_MAX_OUTPUT_SHARE = 0.05
+_MARGIN_TOKENS = 16  # for a start token, and what engines hold back
+
+
+def quantile(spread: Percentiles, rank: float) -> float:
+    """Straight lines between the logs of the percentiles. It stops at p99, and a little under p10."""
+    values = (spread.p10 * (spread.p10 / spread.p50) ** 0.25, spread.p10, spread.p50, spread.p90, spread.p99)
+    if (index := bisect(_RANKS, rank)) == len(_RANKS):
+        return spread.p99
+    share = (rank - _RANKS[index - 1]) / (_RANKS[index] - _RANKS[index - 1])
+    return float(values[index - 1] * (values[index] / values[index - 1]) ** share)
+
+
+def spaced(user: int) -> float:
+    """Ranks that cover 0 to 1 evenly for any number of users, so that few users are still typical."""
+    return (0.5 + user * _GOLDEN) % 1
+
+
+def think_s(spec: Sessions, rng: random.Random) -> float:
+    return spec.scale * min(spec.max_think_s, quantile(spec.think_s, rng.random()))
+
+
+def prompt_limit(context: int) -> int:
+    return context - math.ceil(_MAX_OUTPUT_SHARE * context) - _MARGIN_TOKENS
+
+
+def start_tokens(spec: Sessions, context: int, user: int) -> int:
+    """From the recorded depths that fit the context."""
+    limit = prompt_limit(context)
+    fitting = sum(spec.scale * quantile(spec.depth_tokens, step / 200) <= limit for step in range(200)) / 200
+    return min(limit, round(spec.scale * quantile(spec.depth_tokens, spaced(user) * fitting)))
+
+
+def session(spec: Sessions, context: int, user: int, seed: str) -> Iterator[Turn]:
+    """Endless. The first turn is the history that the user already has."""
+    rng, limit = random.Random(f"{seed}/{user}"), prompt_limit(context)
+
+    def drawn(spread: Percentiles, least: int, share: float) -> int:
+        return max(least, round(min(spec.scale * quantile(spread, rng.random()), share * context)))
+
+    system: Block = ("system", max(1, round(spec.scale * spec.system_tokens)))
+    blocks: tuple[Block, ...] = (system, ((user, 0), max(1, start_tokens(spec, context, user) - system[1])))
+    yield Turn(blocks, 1)
+    for number in count(1):
+        # As in the recorded sessions, the new tokens hold the last reply and the tool's result.
+        new_tokens = drawn(spec.new_tokens, 1, _MAX_NEW_SHARE)
+        if sum(tokens for _, tokens in blocks) + new_tokens > limit:
+            blocks, new_tokens = (system,), max(1, round(spec.summary_share * context))
+        blocks += (((user, number), new_tokens),)
+        yield Turn(blocks, drawn(spec.output_tokens, 2, _MAX_OUTPUT_SHARE), think_s(spec, rng))

@@ -1,0 +1,65 @@
+"""Prompts as chains of blocks. Equal blocks get equal text, so sharing in a trace is sharing in a cache."""
+
+import random
+import zlib
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from itertools import takewhile
+
+from enginelab.load.prompts import Prompts
+from enginelab.wire.dialect import Request
+
+Block = tuple[Hashable, int]  # its identity, and its tokens
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    blocks: tuple[Block, ...]
+    output_tokens: int
+    think_s: float = 0  # before it is sent
+    at_s: float = 0  # in a trace of arrivals
+
+    @property
+    def tokens(self) -> int:
+        return sum(tokens for _, tokens in self.blocks)
+
+
+class Writer:
+    """Turns to requests for one trial. It knows what an ideal cache would hold."""
+
+    def __init__(self, prompts: Prompts, salt: int) -> None:
+        self._prompts, self._salt = prompts, salt
+        self._texts: dict[Block, str] = {}
+        self._sent: defaultdict[int, set[Block]] = defaultdict(set)
+
+    def prepare(self, turns: Iterable[Turn]) -> None:
+        """Write the text now, so that the measuring loop only joins it."""
+        for turn in turns:
+            for block in turn.blocks:
+                self._text(block)
+
+    def request(self, turn: Turn, owner: int = 0) -> Request:
+        """Two owners of the same turn share nothing, unless the owner is 0."""
+        blocks = ((("owner", owner), 1), *turn.blocks) if owner else turn.blocks
+        sent = self._sent[owner]
+        reusable = sum(tokens for _, tokens in takewhile(sent.__contains__, blocks))
+        sent.update(blocks)
+        text = " ".join(map(self._text, blocks))
+        # A start token is counted, and cached, with the rest.
+        extra = self._prompts.start_tokens
+        tokens = sum(tokens for _, tokens in blocks) + extra
+        return Request(
+            f" {text}",
+            turn.output_tokens,
+            prompt_tokens=tokens,
+            reusable_tokens=reusable and reusable + extra,
+        )
+
+    def _text(self, block: Block) -> str:
+        if (text := self._texts.get(block)) is None:
+            key = f"{self._salt}/{block[0]}"
+            text = self._texts[block] = self._prompts.passage(
+                zlib.crc32(key.encode()), block[1], random.Random(key)
+            )
+        return text

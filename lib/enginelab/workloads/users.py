@@ -1,0 +1,93 @@
+"""The users of one capacity trial, each with an endless session."""
+
+import random
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, count, islice
+from typing import Any
+
+from enginelab.load.prompts import Prompts
+from enginelab.study.sessions import Sessions
+from enginelab.wire.dialect import Request
+from enginelab.workloads import agents
+from enginelab.workloads.traces import Trace
+from enginelab.workloads.turns import Turn, Writer
+
+Script = Iterator[tuple[Turn, int]]  # each turn with its owner; see `Writer.request`
+_READY_TURNS = 64
+
+
+class Users:
+    def __init__(
+        self, spec: Sessions, trace: Trace | None, context: int, users: int, prompts: Prompts, salt: int
+    ) -> None:
+        self._spec, self._writer = spec, Writer(prompts, salt)
+        self._latest: dict[int, tuple[Turn, int]] = {}
+        self._working_sets: list[int] = []
+        self._scripts: list[Script] = []
+        shared = _laps(trace.arrivals) if trace else iter(())
+        for user in range(users):
+            seed = f"{prompts.seed}/{salt}"
+            if trace is None:
+                script: Script = ((turn, 0) for turn in agents.session(spec, context, user, seed))
+            elif trace.sessions:
+                script = self._recorded(trace.sessions, user, users)
+            else:
+                script = self._dealt(shared, random.Random(f"{seed}/{user}"))
+            # Arrivals are dealt as users ask for them, which keeps the order that their sharing rests on.
+            ready = [] if trace and not trace.sessions else list(islice(script, _READY_TURNS))
+            self._writer.prepare(turn for turn, _ in ready)
+            self._scripts.append(chain(ready, script))
+
+    def histories(self) -> list[Request]:
+        """What each user has sent before the trial. Sent once, it leaves the cache as a long run would."""
+        requests = [replace(next(self.turns(user))[1], max_tokens=1) for user in range(len(self._scripts))]
+        self._working_sets.append(self._working_set())
+        return requests
+
+    def turns(self, user: int) -> Iterator[tuple[float, Request]]:
+        """Think time and request. The request is made when it is asked for, in the time before it is due."""
+        for turn, owner in self._scripts[user]:
+            self._latest[user] = turn, owner
+            yield (
+                min(turn.think_s, self._spec.scale * self._spec.max_think_s),
+                self._writer.request(turn, owner),
+            )
+
+    def facts(self) -> dict[str, Any]:
+        sizes = [*self._working_sets, self._working_set()]
+        return {"users": len(self._scripts), "working_set_tokens": round(sum(sizes) / len(sizes))}
+
+    def _working_set(self) -> int:
+        """The tokens of every user's latest prompt, with what they share counted once."""
+        return sum(
+            block[1]
+            for _, block in {(owner, each) for turn, owner in self._latest.values() for each in turn.blocks}
+        )
+
+    def _recorded(self, sessions: list[list[Turn]], user: int, users: int) -> Script:
+        """A user starts part of the way through one session, then takes up others."""
+        for number in count(user, users):
+            turns = sessions[number % len(sessions)]
+            start = int(agents.spaced(user) * len(turns)) if number == user else 0
+            yield from ((turn, number // len(sessions)) for turn in turns[start:])
+
+    def _dealt(self, shared: Script, rng: random.Random) -> Script:
+        return ((replace(turn, think_s=agents.think_s(self._spec, rng)), owner) for turn, owner in shared)
+
+
+def _laps(turns: list[Turn]) -> Script:
+    """Each lap has an owner of its own, so that it finds nothing of the last in a cache."""
+    return ((turn, owner) for owner in count() for turn in turns)
+
+
+def replayed(trace: Trace, prompts: Prompts, salt: int) -> Iterator[Request]:
+    writer = Writer(prompts, salt)
+    return (writer.request(turn, owner) for turn, owner in _laps(trace.arrivals))
+
+
+def replay_times_s(trace: Trace, rate: float) -> Iterator[float]:
+    """The recorded arrivals, bursts and all, stretched so that their mean rate is `rate`."""
+    turns = trace.arrivals
+    stretch = (len(turns) - 1) / rate / turns[-1].at_s if turns[-1].at_s else 0
+    return (lap * len(turns) / rate + stretch * turn.at_s for lap in count() for turn in turns)
