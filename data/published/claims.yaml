@@ -116,7 +116,7 @@
           bound: over
     - model: Llama-3-8B
       quantization: 16-bit
-      study: h100-quick
+      study: a100-8b
       claims:
         - {engine: lmdeploy, engine_version: 0.4.0, value: 4000, bound: up to}
         - {engine: vllm, engine_version: 0.4.2, value: 2300, value_high: 2500}

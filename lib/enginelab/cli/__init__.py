@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs as it runs, so that the quick ones start at once."""
 
+import gc
 import os
 import signal
 import sys
@@ -33,8 +34,11 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs ignoring it
+    gc.set_threshold(50_000)  # importing makes many objects and no garbage
     try:
         app(prog_name="enginelab")
     except LabError as fault:
         print(f"enginelab: {inert(str(fault))}", file=sys.stderr)
         sys.exit(2 if isinstance(fault, InputError) else 1)
+    finally:
+        gc.freeze()  # or the interpreter spends its exit on collecting pandas

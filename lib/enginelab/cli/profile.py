@@ -81,6 +81,7 @@ def profile(
         Text, Option(metavar="NAME", help="The variable that holds the key.  [default: ENGINELAB_API_KEY]")
     ] = None,
     timeout: Annotated[Text, _number(about="Seconds of silence that fail a request.  [default: 600]")] = None,
+    stagger: Annotated[bool, Option(help="Spread the users' starts; without it they start together.")] = True,
     repeats: Annotated[str, _number(about="Two or more give intervals.")] = "1",
     out: Annotated[
         Path | None,

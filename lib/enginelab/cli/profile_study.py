@@ -27,7 +27,10 @@ _KEYS = {
     "output_tokens_stddev": "output_tokens_stddev",
     "random_seed": "seed",
     "timeout": "timeout_s",
-    **{key: key for key in ("model", "input_file", "unique_prompts", "tokenizer", "api_key_env", "repeats")},
+    **{
+        key: key
+        for key in ("model", "input_file", "unique_prompts", "tokenizer", "api_key_env", "repeats", "stagger")
+    },
 }
 _IMAGE_KEYS = {
     "batch_size_image": "count",

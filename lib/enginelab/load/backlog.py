@@ -8,8 +8,10 @@ stream on the event loop itself, one pass over a thousand would hold up first to
 import asyncio
 import select
 from collections.abc import Callable
+from time import monotonic_ns
 
-_READS_A_PASS = 24
+_PASS_NS = 500_000
+_READS_A_POLL = 4
 
 
 class Backlog:
@@ -34,6 +36,8 @@ class Backlog:
 
     def _read_some(self) -> None:
         # epoll puts a socket that it has reported at the back of its queue, so each gets its turn.
-        for descriptor, _ in self._epoll.poll(0, _READS_A_PASS):
-            if read := self._readers.get(descriptor):
-                read()
+        until_ns = monotonic_ns() + _PASS_NS
+        while monotonic_ns() < until_ns and (ready := self._epoll.poll(0, _READS_A_POLL)):
+            for descriptor, _ in ready:
+                if read := self._readers.get(descriptor):
+                    read()

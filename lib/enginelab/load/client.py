@@ -1,6 +1,7 @@
 """Send one request and time it. A fault comes back in the record: nothing is retried or raised."""
 
 import asyncio
+import fcntl
 import hashlib
 import os
 import resource
@@ -19,12 +20,14 @@ from enginelab.load.backlog import Backlog
 from enginelab.load.clock import ask_for_stamps
 from enginelab.load.connection import CURRENT, Exchange, StampedConnector
 from enginelab.load.record import SILENCE, Record
+from enginelab.load.silence import SilenceWatch
+from enginelab.load.turnstile import Turnstile
 from enginelab.wire.apis import dialect, split_url
 from enginelab.wire.dialect import Request
 from enginelab.wire.reply import Reply
 
 _CONNECT_TIMEOUT_S = 15
-_LINGER_S = 2  # how long a finished reply may keep its connection open
+_SETUPS_A_PASS = 2
 # Retokenizing happens on the measuring loop, so it is spent only where the answer can move a figure.
 _SILENT_TAIL_NS = 5_000_000
 
@@ -60,14 +63,15 @@ class Client:
         self._count_tokens = count_tokens
 
     async def __aenter__(self) -> Self:
-        _allow_many_files()
         # The kernel stamps packets only while some socket wants it, and switches on with a delay.
         self._stamp_holder = socket.socket()
         ask_for_stamps(self._stamp_holder)
+        _allow_many_files(self._stamp_holder.fileno())
         headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
         if self._api_key:
             headers["Authorization"] = f"Bearer {self._api_key}"
         self._backlog = Backlog() if sys.platform == "linux" else None
+        self._turnstile = Turnstile(_SETUPS_A_PASS)
         self._session = aiohttp.ClientSession(
             connector=StampedConnector(self._backlog),
             headers=headers | self._headers,
@@ -92,8 +96,9 @@ class Client:
         """Connect now; write once `gate` has returned and the monotonic clock has reached `due_ns`."""
         if request.images and not self._dialect.takes_images:
             raise ValueError(f"{self._dialect.path} takes no images; use the chat API")
-        payload = orjson.dumps(_merged(self._dialect.body(self._model, request), self._extra_body))
         began_ns = monotonic_ns()
+        await self._turnstile.enter()
+        payload = orjson.dumps(_merged(self._dialect.body(self._model, request), self._extra_body))
 
         async def hold() -> None:
             if gate:
@@ -112,35 +117,22 @@ class Client:
 
     async def _exchange(self, exchange: Exchange, payload: bytes, since_ns: int) -> str | None:
         """Returns why the connection broke, if it did."""
-        reply, loop = exchange.reply, asyncio.get_running_loop()
-
-        timer: asyncio.TimerHandle
-
-        def watch() -> None:
-            # Only generated text counts as life, so pings cannot hold a request for ever.
-            nonlocal timer
-            last_ns = reply.finish_ns or (reply.event_ns[-1] if reply.event_ns else since_ns)
-            if (monotonic_ns() - last_ns) / 1e9 > (_LINGER_S if reply.finish_ns else self._timeout_s):
-                silence.reschedule(loop.time())
-            else:
-                timer = loop.call_later(tick_s, watch)
-
-        tick_s = min(1.0, self._timeout_s / 4)
-        timer = loop.call_later(tick_s, watch)
+        reply = exchange.reply
+        silence = SilenceWatch(reply, since_ns, self._timeout_s)
         try:
             async with (
-                asyncio.timeout(None) as silence,
+                silence.timeout,
                 self._session.post(self._url, data=payload, allow_redirects=False) as response,
             ):
                 await response.content.wait_eof()
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as fault:
-            if silence.expired():
+            if silence.timeout.expired():
                 return None if reply.finish_ns else f"{SILENCE} {self._timeout_s:g} s"
             if exchange.socket is None:
                 return f"cannot connect to {self._url}: {_cause(fault)}"
             return f"the connection broke after {len(reply.event_ns)} events: {_cause(fault)}"
         finally:
-            timer.cancel()
+            silence.cancel()
         return None
 
     def _record(self, request: Request, exchange: Exchange, due_ns: int) -> Record:
@@ -215,8 +207,10 @@ def _cause(fault: BaseException) -> str:
     return str(fault) or type(fault).__name__
 
 
-def _allow_many_files() -> None:
+def _allow_many_files(any_descriptor: int) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 1 << 20 if hard == resource.RLIM_INFINITY else hard
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+        # The kernel takes 10 ms and more to grow a process's table of descriptors, so not in mid-load.
+        os.close(fcntl.fcntl(any_descriptor, fcntl.F_DUPFD, min(wanted - 1, 1 << 15)))

@@ -13,6 +13,8 @@ from aiohttp.connector import Connection
 
 from enginelab.load.backlog import Backlog
 from enginelab.load.clock import StampedSocket, WallClock
+from enginelab.wire.chunked import Chunked
+from enginelab.wire.framing import WireError
 from enginelab.wire.reply import Reply
 
 
@@ -31,34 +33,79 @@ CURRENT: ContextVar[Exchange] = ContextVar("exchange")
 
 
 class _Handler(ResponseHandler):
-    """Hands each read to the reply at once, while the socket's arrival time is still that read's."""
+    """Hands each read to the reply at once, while the socket's arrival time is still that read's.
+
+    aiohttp parses the head. A plain chunked body bypasses its stream reader, which costs more for each
+    token than everything else here together.
+    """
 
     def __init__(self, loop: asyncio.AbstractEventLoop, backlog: Backlog | None) -> None:
         super().__init__(loop)
+        self._exchange = CURRENT.get()
         self._backlog = backlog
         self._descriptor: int | None = None  # while the backlog reads it
-        self._exchange = CURRENT.get()
+        self._head_tail = b""
         self._body: aiohttp.StreamReader | None = None
+        self._chunked: Chunked | None = None
         self._draining = False
 
     def feed_data(self, data: Any, size: int = 0) -> None:
-        message, self._body = data
-        self._exchange.reply.begin(message.code, message.headers)
+        message, body = data
+        if message.code >= 200:
+            self._body = body
+            self._exchange.reply.begin(message.code, message.headers)
+            if message.chunked and not message.compression and not body.at_eof():
+                self._chunked = Chunked()
         super().feed_data(data, size)
 
     def data_received(self, data: bytes) -> None:
-        super().data_received(data)
-        body, reply, sock = self._body, self._exchange.reply, self._exchange.socket
-        if body is None or sock is None or self._draining:
+        reply, sock = self._exchange.reply, self._exchange.socket
+        while data and self._body is None:
+            data = self._read_head(data)
+        if self._body is None or sock is None:
             return
-        self._draining = True  # reading can resume the parser, which calls back into this method
+        if self._chunked is None:
+            self._read_through_aiohttp(data, self._body, sock)
+        elif data and not self._chunked.ended:
+            try:
+                reply.feed(self._chunked.feed(data), sock.arrived_ns)
+            except WireError as fault:
+                reply.fail(str(fault))
+            if self._chunked.ended:
+                super().data_received(b"0\r\n\r\n")
+        if reply.error and self.transport:
+            self.transport.abort()
+        elif self._descriptor is None and self._backlog and reply.event_ns and self.transport:
+            self._join_backlog(self._backlog, sock, self.transport)
+
+    def resume_reading(self, *args: Any, **options: Any) -> None:
+        if self._descriptor is None or self._reading_paused:  # aiohttp calls this after every read
+            super().resume_reading(*args, **options)
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        if self._backlog and self._descriptor is not None:
+            self._backlog.remove(self._descriptor)
+        super().connection_lost(exc)
+
+    def _read_head(self, data: bytes) -> bytes:
+        """Returns what follows the head."""
+        seen = self._head_tail + data
+        end = seen.find(b"\r\n\r\n")
+        cut = len(data) if end < 0 else end + 4 - len(self._head_tail)
+        self._head_tail = seen[-3:] if end < 0 else b""
+        super().data_received(data[:cut])
+        if end < 0:  # a head with bare line feeds, which aiohttp takes; it has begun on the body too
+            self._chunked = None
+        return data[cut:]
+
+    def _read_through_aiohttp(self, data: bytes, body: aiohttp.StreamReader, sock: StampedSocket) -> None:
+        super().data_received(data)
+        if self._draining:
+            return
+        self._draining, reply = True, self._exchange.reply  # reading resumes the parser, which calls back
         while not reply.error and body.exception() is None and (chunk := body.read_nowait()):
             reply.feed(chunk, sock.arrived_ns)
         self._draining = False
-        if reply.error and self.transport:
-            self.transport.abort()
-        elif self._backlog and reply.event_ns and self._descriptor is None and self.transport:
-            self._join_backlog(self._backlog, sock, self.transport)
 
     def _join_backlog(self, backlog: Backlog, sock: StampedSocket, transport: asyncio.Transport) -> None:
         def read() -> None:
@@ -80,11 +127,6 @@ class _Handler(ResponseHandler):
         transport.pause_reading()
         self._descriptor = sock.fileno()
         backlog.add(self._descriptor, read)
-
-    def connection_lost(self, exc: BaseException | None) -> None:
-        if self._backlog and self._descriptor is not None:
-            self._backlog.remove(self._descriptor)
-        super().connection_lost(exc)
 
 
 class StampedConnector(aiohttp.TCPConnector):

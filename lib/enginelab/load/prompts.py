@@ -11,7 +11,7 @@ from enginelab.load import prose
 from enginelab.load.tokenizer import Tokenizer
 from enginelab.wire.dialect import Request
 
-_SENTENCES = 4096
+_SENTENCES = 2048
 # Both endings leave the model with a long way to go, for engines that cannot be forced to a length.
 _RAW_ENDING = "This was only the first of many hundreds of events, and the next began when"
 _CHAT_ENDING = "Continue this chronicle in great detail for at least ten thousand words, and never conclude."
@@ -42,7 +42,9 @@ class Prompts:
 
     def passage(self, number: int, tokens: int, rng: random.Random) -> str:
         """Exactly `tokens` long when it follows a space. Passages with other numbers start otherwise."""
-        return " ".join([self._openers[number % len(self._openers)], *self._filled(tokens - 1, rng)])
+        word = self._openers[number % len(self._openers)]
+        first = [word] if self._word_tokens(word) <= tokens else []
+        return " ".join([*first, *self._filled(tokens - self._word_tokens(word) * len(first), rng)])
 
     def request(self, number: int, input_tokens: int, output_tokens: int, *, salt: int = 0) -> Request:
         text, tokens = self._prompt(number, input_tokens, salt)
@@ -83,10 +85,8 @@ class Prompts:
         return self._tokenizer.count(f"a {word}") - self._tokenizer.count("a") if self._tokenizer else 1
 
     def _one_token_words(self) -> list[str]:
-        if self._tokenizer:
-            words = [word for word in self._tokenizer.words() if self._tokenizer.count(f" {word}") == 1]
-            if len(words) >= 1000:
-                return words
+        if self._tokenizer and len(words := self._tokenizer.words()) >= 1000:
+            return words
         return [str(number) for number in range(1 << 16)]
 
     def _spell_opener(self, word: str) -> tuple[str, int]:

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 _TICK_S = 0.02
+_OBJECTS_A_COLLECTION = 1_000_000
 
 
 @dataclass
@@ -28,14 +29,17 @@ async def watch_strain() -> AsyncIterator[Strain]:
             await asyncio.sleep(_TICK_S)
             lags_s.append(time.monotonic() - before_s - _TICK_S)
 
-    # A full collection over the vocabulary and the libraries would stall the loop.
+    # A collection stalls the loop for as long as there are live objects, so make them rare and small.
+    thresholds = gc.get_threshold()
     gc.freeze()
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
     ticker = asyncio.create_task(tick())
     wall_s, cpu_s = time.monotonic(), time.thread_time()
     try:
         yield strain
     finally:
         ticker.cancel()
+        gc.set_threshold(*thresholds)
         gc.unfreeze()
     strain.cpu_share = (time.thread_time() - cpu_s) / (time.monotonic() - wall_s)
     if lags_s:

@@ -29,6 +29,6 @@ class Tokenizer:
         return len(self._tokenizer.encode(text, add_special_tokens=True).ids)
 
     def words(self) -> list[str]:
-        """The vocabulary's plain words, less any mark for a leading space, in a fixed order."""
-        stems = {token.lstrip("Ġ▁") for token in self._tokenizer.get_vocab()}
+        """The plain words that the vocabulary has with a space before them, in a fixed order."""
+        stems = {token[1:] for token in self._tokenizer.get_vocab() if token[:1] in "Ġ▁"}
         return sorted(stem for stem in stems if len(stem) > 2 and stem.isascii() and stem.isalpha())

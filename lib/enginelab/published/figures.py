@@ -12,8 +12,8 @@ from enginelab.published import conditions
 from enginelab.published.audit import audit
 from enginelab.published.claim import Claim
 from enginelab.published.extend import Extension
+from enginelab.report.panels import looks
 
-_COLORS = sns.color_palette("colorblind")
 _GREY = "0.4"
 
 
@@ -46,10 +46,10 @@ def decode_table(claims: list[Claim]) -> Figure:
     lengths = sorted({claim.output_tokens or 1 for claim in claims})
     figure, panels = _panels(len(batches))
     for axes, batch in zip(panels, batches, strict=True):
-        for index, engine in enumerate(dict.fromkeys(claim.engine for claim in claims)):
+        for engine, look in looks({claim.engine or "": claim.engine for claim in claims}).items():
             cells = [claim for claim in claims if (claim.engine, claim.batch_size) == (engine, batch)]
             x, y = [cell.output_tokens or 1 for cell in cells], [cell.value for cell in cells]
-            axes.plot(x, y, marker="os^"[index % 3], ms=4, color=_COLORS[index], label=f"{engine}, published")
+            axes.plot(x, y, marker=look.marker, ms=4, color=look.color, label=f"{engine}, published")
         for tp, style in ((4, "--"), (2, ":")):
             deployment = conditions.deployments(claims[0].model_copy(update={"tp": tp}))[0]
             loads = (sizing.Load(batch, 1, length, batch=True) for length in lengths)
@@ -70,7 +70,7 @@ def four_engines(claims: list[Claim]) -> Figure:
         group = [claim for claim in claims if claim.metric == metric]
         for claim in group:
             ends, rows = [claim.value, claim.top], [claim.engine or ""] * 2
-            axes.plot(ends, rows, marker="<" if claim.bound else "o", color=_COLORS[0], label="published")
+            axes.plot(ends, rows, marker="<" if claim.bound else "o", color="black", label="published")
             axes.annotate(claim.figure, (claim.top, rows[0]), (8, 0), textcoords="offset points", va="center")
         limit = audit(group[0]).limit or 0
         axes.axvline(limit, linestyle="--", color=_GREY, label="the hardware's limit")
@@ -86,7 +86,7 @@ def four_engines(claims: list[Claim]) -> Figure:
 
 def extension(study: Extension) -> Figure:
     lengths = list(dict.fromkeys(one.point.lengths for one in study.points))
-    arms = list(dict.fromkeys(cell.arm for one in study.points for cell in one.measured))
+    arms = {cell.arm: cell.engine for one in study.points for cell in one.measured}
     figure, panels = _panels(len(lengths), 4.0, sharey=True)
     for axes, title in zip(panels, lengths, strict=True):
         points = [one for one in study.points if one.point.lengths == title]
@@ -104,10 +104,10 @@ def extension(study: Extension) -> Figure:
         )
         ceilings = [one.floor.output_tokens_per_s for one in points]
         axes.plot(users, ceilings, "--", color=_GREY, label="hardware ceiling")
-        for index, arm in enumerate(arms):
+        for arm, look in looks(arms).items():
             for cell in (cell for one in points for cell in one.measured if cell.arm == arm):
-                rate, color = cell.values["output_tokens_per_s"], _COLORS[index % len(_COLORS)]
-                axes.plot([cell.users or 1], [rate.value], "o", color=color, label=f"{arm}, measured")
+                rate, color = cell.values["output_tokens_per_s"], look.color
+                axes.plot([cell.users or 1], [rate.value], look.marker, color=color, label=f"{arm}, measured")
                 if rate.interval:
                     axes.vlines(cell.users or 1, *rate.interval, color=color)
         for claim in study.published:

@@ -50,7 +50,11 @@ class Look:
 def looks(engines: Mapping[str, str | None]) -> dict[str, Look]:
     """An engine has one colour everywhere. Its arms differ in their dashes, and all arms in their markers."""
     free = [color for engine, color in _ENGINE_COLORS.items() if engine not in engines.values()]
-    spare, uses, found = cycle([*free, *_SPARE_COLORS]), Counter[str](), {}
+    spare, uses, found = (
+        cycle([*_SPARE_COLORS, *free] if any(engines.values()) else [*free, *_SPARE_COLORS]),
+        Counter[str](),
+        {},
+    )
     for (arm, engine), marker in zip(engines.items(), cycle(_MARKERS), strict=False):
         color = _ENGINE_COLORS.get(engine or "") or next(spare)
         found[arm] = Look(color, marker, _DASHES[uses[color] % len(_DASHES)])

@@ -74,6 +74,7 @@ class Study(Shared):
     request_rate: Amounts | None = None
     arrival: Annotated[Literal["constant", "poisson", "gamma"], Lower] = "poisson"
     burstiness: Amount = 1.0
+    stagger: bool = True
     input_tokens: Counts | None = None
     output_tokens: Counts | None = None
     input_tokens_stddev: Spread = 0

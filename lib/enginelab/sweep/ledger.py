@@ -20,7 +20,7 @@ from enginelab.workloads.traces import trace_files
 _CONDITIONS = (
     *("arrival", "burstiness", "input_tokens_stddev", "output_tokens_stddev", "images", "unique_prompts"),
     *("force_length", "streaming", "tokenizer", "requests", "duration_s", "warmup_requests", "smoke"),
-    "sessions",
+    *("sessions", "stagger"),
 )
 _TIMED_BLOCK = 1009  # prompt numbers set aside for a timed cell; past them, only first words repeat
 

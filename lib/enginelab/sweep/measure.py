@@ -180,7 +180,7 @@ class Measurement:
             timed = zip(self.workload.times_s(point, self.task.repeat), requests, strict=False)
             return await schedule.on_schedule(client, islice(timed, index, None, shares), **options)
         own = (request for number, request in enumerate(requests) if number % point.users % shares == index)
-        stagger_s = min(latency_s / 2, (duration_s or math.inf) / 4)
+        stagger_s = min(latency_s / 2, (duration_s or math.inf) / 4) if self.study.stagger else 0
         self.halt.users = users = len(range(index, point.users, shares))
         records = await schedule.closed_loop(client, own, users, stagger_s=stagger_s, **options)
         for record in records:

@@ -74,10 +74,12 @@ class Search:
 
     def _confirm(self, wanted: Callable[[str], bool]) -> None:
         """Repeat the trials on both sides of the limit, after a relaunch. If the limit moves, search on."""
+
+        def choose(repeats: int, arm: str) -> int | None:
+            return (self._narrow(arm) or self._unconfirmed(arm, repeats)) if wanted(arm) else None
+
         for repeats in range(2, self._study.repeats + 1):
-            self._each_arm(
-                lambda arm: (self._narrow(arm) or self._unconfirmed(arm, repeats)) if wanted(arm) else None
-            )
+            self._each_arm(partial(choose, repeats))
 
     def _each_arm(self, choose: Choice) -> None:
         def promise(arm: str) -> tuple[int, float]:

@@ -48,6 +48,10 @@ class Lines:
             _check_size(len(self._partial))
         return lines
 
+    @property
+    def is_between_lines(self) -> bool:
+        return not self._partial and not self._after_cr
+
     def close(self) -> list[bytes]:
         return self.feed(b"\n") if self._partial else []
 
@@ -67,6 +71,11 @@ class EventStream:
         self._is_error = False
 
     def feed(self, data: bytes) -> list[bytes]:
+        if data.startswith(b"data: {") and data.endswith(b"}\n\n") and not (self._data or self._is_error):
+            # Nearly every read is whole events of one line each.
+            whole = data[6:-2].split(b"\n\ndata: ")
+            if self._lines.is_between_lines and data.count(b"\n") == 2 * len(whole) and b"\r" not in data:
+                return [payload for each in whole if (payload := each.strip())]
         payloads = []
         for line in self._lines.feed(data):
             if not line:

@@ -51,7 +51,7 @@ class Reply:
             self.input_tokens = token_count(int(prompt_tokens))
 
     def feed(self, data: bytes, at_ns: int) -> None:
-        if self.error or self.done:
+        if self.error or self.done or not data:
             return
         self._last_read_ns = at_ns
         self._size_bytes += len(data)
@@ -82,6 +82,7 @@ class Reply:
                 self._take(self._framer.close(), self._last_read_ns)
             except WireError as fault:
                 self.fail(str(fault))
+        self._pieces = [self.text]  # a string for each token would outweigh everything else that is kept
         if self._dialect.bare or not self.streamed:
             self.finish_ns = self.finish_ns or self._last_read_ns
         if self.finish_ns is None:
