@@ -1,0 +1,88 @@
+import json
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+
+from enginelab.load.tokenizer import Tokenizer
+from enginelab.runtimes import gpus
+from enginelab.weights import hub
+from fake_server import Loop
+from helpers import MODEL
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not (folder := os.environ.get("ENGINELAB_TEST_DATA")) or not Path(folder).is_dir():
+        pytest.skip("third-party data is not in this repository; ENGINELAB_TEST_DATA names its folder")
+    return Path(folder)
+
+
+@pytest.fixture
+def servers():
+    yield (loop := Loop())
+    loop.close()
+
+
+@pytest.fixture
+def serve(servers):
+    return servers.serve
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    return Tokenizer(hub.one_file(MODEL, "tokenizer.json", None))
+
+
+@pytest.fixture
+def checkpoint(tmp_path, monkeypatch):
+    """A folder that passes for Llama 3.1 8B, for the fake engine."""
+    monkeypatch.setenv("ENGINELAB_CACHE", str(tmp_path / "cache"))
+    (folder := tmp_path / "checkpoint").mkdir()
+    shape = {"num_hidden_layers": 32, "hidden_size": 4096, "intermediate_size": 14336, "vocab_size": 128256}
+    (folder / "config.json").write_text(
+        json.dumps(shape | {"num_attention_heads": 32, "num_key_value_heads": 8})
+    )
+    (folder / "model.safetensors").write_bytes(b"not real weights")
+    return str(folder)
+
+
+@pytest.fixture
+def nvml(monkeypatch):
+    """Two simulated H100s. A test changes what they report through the result."""
+    state = SimpleNamespace(driver="580.65", cuda=13000, pids=[], used=0, throttle=0, millijoules=0)
+
+    def energy(_):
+        state.millijoules += 60_000
+        return state.millijoules
+
+    answers = {
+        "nvmlDeviceGetCount": lambda: 2,
+        "nvmlDeviceGetHandleByIndex": lambda index: index,
+        "nvmlDeviceGetName": lambda _: "NVIDIA H100 80GB HBM3",
+        "nvmlDeviceGetMemoryInfo": lambda _: SimpleNamespace(total=81559 << 20, used=state.used),
+        "nvmlSystemGetDriverVersion": lambda: state.driver,
+        "nvmlSystemGetCudaDriverVersion": lambda: state.cuda,
+        "nvmlDeviceGetTotalEnergyConsumption": energy,
+        "nvmlDeviceGetComputeRunningProcesses": lambda _: [SimpleNamespace(pid=pid) for pid in state.pids],
+        "nvmlDeviceGetUtilizationRates": lambda _: SimpleNamespace(gpu=80),
+        "nvmlDeviceGetPowerUsage": lambda _: 400_000,
+        "nvmlDeviceGetCurrentClocksThrottleReasons": lambda _: state.throttle,
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(pynvml, name, answer)
+    monkeypatch.setattr(gpus, "_ready", lambda: True)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return state
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    monkeypatch.setattr(gpus, "_ready", lambda: False)

@@ -1,0 +1,276 @@
+"""A server with a known pace and chosen faults. Run as a program, it stands in for an engine."""
+
+import asyncio
+import json
+import os
+import sys
+import threading
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+WORDS = "amber birch cedar dune élan fern grove heath inlet juniper kelp larch moss".split()  # noqa: SIM905
+ANSWERS = {"The capital": " Paris.", "Monday,": " Friday,", "1, 2,": " 7, 8,"}
+
+
+@dataclass
+class Fake:
+    """A prompt's tokens are its words."""
+
+    ttft_s: float = 0.005
+    gap_s: float = 0.002
+    usage: str | None = "own"  # own, last, every or None
+    tokens_an_event: int = 1
+    delivers: float = 1  # of the tokens asked for
+    max_prompt: int | None = None  # longer ones are cut silently
+    word: str | None = None  # the only one that it says
+    refuses: tuple = ()  # body fields
+    refuse_every: int | None = None
+    refusal: tuple = (429, "slow down")
+    key: str | None = None
+    model: str | None = None
+    cache_tokens: int = 0  # of a prefix cache, evicting whole prompts
+    slots: int | None = None  # prompts that the cache holds
+    miss_s: float = 0  # added where under half of a prompt is cached
+    claims_cached: float = 0
+    hang_after: int | None = None
+    die_after: int | None = None
+    last_words: str = ""
+    seen: list = field(default_factory=list)
+    peak: int = 0
+    url: str = ""
+
+    def __post_init__(self):
+        self._active, self._cache = 0, OrderedDict()
+
+    def app(self):
+        app = web.Application(client_max_size=1 << 28)
+        app.add_routes(
+            [
+                web.get("/health", self._health),
+                web.get("/v1/models", self._models),
+                web.get("/metrics", self._metrics),
+            ]
+        )
+        app.add_routes([web.post(path, self._openai) for path in ("/v1/completions", "/v1/chat/completions")])
+        app.add_routes([web.post(path, self._tgi) for path in ("/generate", "/generate_stream")])
+        app.add_routes([web.post("/v2/models/{model}/generate_stream", self._triton)])
+        return app
+
+    def prompts(self, max_tokens):
+        return [_prompt(body) for body, _ in self.seen if body.get("max_tokens") == max_tokens]
+
+    async def _health(self, request):
+        return web.json_response({})
+
+    async def _models(self, request):
+        return web.json_response({"data": [{"id": self.model}] if self.model else []})
+
+    async def _metrics(self, request):
+        lines = {"num_requests_running": self._active, "num_requests_waiting": 0, "kv_cache_usage_perc": 0.25}
+        lines |= {
+            "spec_decode_num_drafts_total": 10 * len(self.seen),
+            "spec_decode_num_accepted_tokens_total": 15 * len(self.seen),
+        }
+        return web.Response(
+            text="".join(f'vllm:{name}{{engine="0"}} {value}\n' for name, value in lines.items())
+        )
+
+    def _refusal(self, request, body):
+        if self.key and request.headers.get("Authorization") != f"Bearer {self.key}":
+            return 401, f"bad key {request.headers.get('Authorization')}"
+        if self.model and body.get("model") != self.model:
+            return 404, "no such model"
+        if unknown := body.keys() & set(self.refuses):
+            return 422, f"unknown field {unknown}"
+        return self.refusal if self.refuse_every and len(self.seen) % self.refuse_every == 0 else None
+
+    def _cached(self, words):
+        shared = {key: len(os.path.commonprefix([held, words])) for key, held in self._cache.items()}
+        best = max(shared, key=shared.get, default=None)
+        if best is not None and shared[best] == len(self._cache[best]):
+            del self._cache[best]
+        if self.cache_tokens or self.slots:
+            self._cache[len(self.seen)] = words
+        while len(self._cache) > (self.slots or 1 << 30) or sum(map(len, self._cache.values())) > (
+            self.cache_tokens or 1 << 30
+        ):
+            self._cache.popitem(last=False)
+        return shared.get(best) or round(self.claims_cached * len(words))
+
+    async def _stream(self, request, events, wait_s=0):
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        self._active += 1
+        self.peak = max(self.peak, self._active)
+        try:
+            await response.prepare(request)
+            await asyncio.sleep(self.ttft_s + wait_s)
+            for event, tokens_follow in events:
+                await response.write(
+                    f"data: {event if isinstance(event, str) else json.dumps(event, ensure_ascii=False)}\n\n".encode()
+                )
+                if tokens_follow:
+                    await asyncio.sleep(self.gap_s * self.tokens_an_event)
+        except ConnectionError:
+            pass
+        finally:
+            self._active -= 1
+        return response
+
+    def _pieces(self, prompt, asked):
+        pieces = [
+            f" {self.word or WORDS[index % len(WORDS)]}"
+            for index in range(max(1, round(asked * self.delivers)))
+        ]
+        answer = next((text for start, text in ANSWERS.items() if prompt.startswith(start)), None)
+        return [answer, *pieces[1:]] if answer and not self.word else pieces
+
+    async def _openai(self, request):
+        body = await request.json()
+        self.seen.append((body, dict(request.headers)))
+        if self.die_after is not None and len(self.seen) > self.die_after:
+            print(self.last_words, flush=True)
+            os._exit(1)
+        if self.hang_after is not None and len(self.seen) > self.hang_after:
+            await asyncio.sleep(3600)
+        if refusal := self._refusal(request, body):
+            return web.json_response({"error": {"message": refusal[1]}}, status=refusal[0])
+        words = _prompt(body).split()[: self.max_prompt]
+        cached, pieces = self._cached(words), self._pieces(_prompt(body), body["max_tokens"])
+
+        def usage(tokens):
+            return {
+                "usage": {
+                    "prompt_tokens": len(words),
+                    "completion_tokens": tokens,
+                    "prompt_tokens_details": {"cached_tokens": cached},
+                }
+            }
+
+        def choice(text, is_last):
+            said = {"delta": {"content": text}} if "messages" in body else {"text": text}
+            return {"choices": [said | {"finish_reason": "length" if is_last else None}]}
+
+        if not body.get("stream"):
+            await asyncio.sleep(self.ttft_s)
+            return web.json_response(choice("".join(pieces), True) | usage(len(pieces)))
+        events = []
+        for start in range(0, len(pieces), self.tokens_an_event):
+            end = min(len(pieces), start + self.tokens_an_event)
+            is_last = end == len(pieces)
+            counted = usage(end) if self.usage == "every" or (is_last and self.usage == "last") else {}
+            events.append((choice("".join(pieces[start:end]), is_last) | counted, not is_last))
+        events += [({"choices": []} | usage(len(pieces)), False)] * (self.usage == "own")
+        return await self._stream(
+            request, [*events, ("[DONE]", False)], self.miss_s * (2 * cached < len(words))
+        )
+
+    async def _tgi(self, request):
+        """As router/src/server.rs and lib.rs have it at v3.3.7."""
+        body = await request.json()
+        self.seen.append((body, dict(request.headers)))
+        parameters = body.get("parameters", {})
+        if parameters.get("temperature") == 0:
+            return web.json_response(
+                {"error": "`temperature` must be strictly positive", "error_type": "validation"}, status=422
+            )
+        pieces = self._pieces(body["inputs"], min(20, parameters["max_new_tokens"]))
+        length = len(body["inputs"].split()) + 576 * body["inputs"].count("![](data:image/")
+        details = {"finish_reason": "eos_token", "generated_tokens": len(pieces) + 1, "seed": None}
+        if request.path == "/generate":
+            await asyncio.sleep(self.ttft_s)
+            reply = {"generated_text": "".join(pieces), "details": details | {"prefill": [], "tokens": []}}
+            return web.json_response(reply, headers={"x-prompt-tokens": str(length)})
+        tokens = [
+            {"id": 1, "text": text, "logprob": -1, "special": text == "</s>"} for text in [*pieces, "</s>"]
+        ]
+        events = [
+            {"index": index, "token": token, "generated_text": None, "details": None}
+            for index, token in enumerate(tokens, 1)
+        ]
+        events[-1] |= {"generated_text": "".join(pieces), "details": details | {"input_length": length}}
+        return await self._stream(request, [(event, True) for event in events])
+
+    async def _triton(self, request):
+        body = await request.json()
+        pieces = self._pieces(body["text_input"], body["max_tokens"])
+        return await self._stream(
+            request, [({"model_name": "m", "text_output": text}, True) for text in pieces]
+        )
+
+
+def _prompt(body):
+    if "prompt" in body:
+        return body["prompt"]
+    contents = [message["content"] for message in body["messages"]]
+    return " ".join(
+        each if isinstance(each, str) else " ".join(part.get("text", "") for part in each)
+        for each in contents
+    )
+
+
+class Loop:
+    """Servers on a thread of their own."""
+
+    def __init__(self):
+        self._loop, self._stops = asyncio.new_event_loop(), []
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+
+    def _call(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(30)
+
+    def serve(self, ssl=None, **options):
+        fake = Fake(**options)
+        runner = web.AppRunner(fake.app(), shutdown_timeout=0.05, access_log=None)
+        self._call(runner.setup())
+        self._call(web.TCPSite(runner, "127.0.0.1", 0, backlog=2048, ssl_context=ssl).start())
+        self._stops.append(runner.cleanup)
+        fake.url = f"http{'s' if ssl else ''}://127.0.0.1:{runner.addresses[0][1]}"
+        return fake
+
+    def script(self, steps):
+        """Answers any request with these steps: bytes are written, and numbers are slept."""
+
+        async def answer(reader, writer):
+            try:
+                await reader.readuntil(b"}")
+                for step in steps() if callable(steps) else steps:
+                    if isinstance(step, bytes):
+                        writer.write(step)
+                    await (writer.drain() if isinstance(step, bytes) else asyncio.sleep(step))
+            except (ConnectionError, asyncio.IncompleteReadError):
+                pass
+            finally:
+                writer.close()
+
+        server = self._call(asyncio.start_server(answer, "127.0.0.1", 0))
+        self._stops.append(lambda: asyncio.sleep(0, self._loop.call_soon_threadsafe(server.close)))
+        return f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+
+    def close(self):
+        async def cancel_all():
+            for task in asyncio.all_tasks() - {asyncio.current_task()}:
+                task.cancel()
+            await asyncio.sleep(0.01)
+
+        for stop in self._stops:
+            self._call(stop())
+        self._call(cancel_all())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+
+if __name__ == "__main__" and "--port" in sys.argv:
+    options = json.loads(os.environ.get("FAKE", "{}"))
+    print(f"GPU KV cache size: 12,345 tokens; token {os.environ.get('HF_TOKEN')}", flush=True)
+    if options.get("die_after") == -1:
+        sys.exit(options["last_words"])
+    web.run_app(
+        Fake(**options).app(),
+        host="127.0.0.1",
+        port=int(sys.argv[sys.argv.index("--port") + 1]),
+        shutdown_timeout=0.05,
+    )

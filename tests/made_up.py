@@ -1,0 +1,88 @@
+"""Run directories with times chosen by a test."""
+
+import random
+
+from enginelab.store.directory import RunDirectory
+from enginelab.store.trial import Trial
+from enginelab.study.point import Point
+
+
+def request(sent_ms, events_ms, tokens=None, **fields):
+    events_ns, sent_ns = [round(1e6 * each) for each in events_ms], round(1e6 * sent_ms)
+    tokens = tokens or len(events_ns) or None
+    row = {
+        "warmup": False,
+        "user": 0,
+        "due_ns": sent_ns,
+        "sent_ns": sent_ns,
+        "end_ns": max([sent_ns, *events_ns]),
+    }
+    row |= {
+        "streamed": True,
+        "max_tokens": tokens,
+        "output_tokens": tokens,
+        "input_tokens": 128,
+        "prompt_tokens": 128,
+    }
+    return row | {"merged_events": 0, "degenerate": False, "images": 0, "clock": "kernel"} | fields, events_ns
+
+
+def store(out, trials, axis="concurrency", gpus=None, launch=None, arm=None, **study):
+    """`trials` maps an arm and a load to its repeats, each a list of requests."""
+    directory, arms = RunDirectory(out), dict.fromkeys(name for name, _ in trials)
+    cells = []
+    for (name, level), repeats in trials.items():
+        point = Point(axis, level, 128, 256)
+        cells.append({"cell": f"{name}/{point.key}", "arm": name} | point.columns())
+        for repeat, rows in enumerate(repeats):
+            facts = {
+                "cell": cells[-1]["cell"],
+                "arm": name,
+                "repeat": repeat,
+                "started": f"2026-01-0{repeat + 1}",
+            }
+            facts["launch"] = f"{list(arms).index(name)}-{repeat}"
+            Trial.of(facts, *zip(*rows, strict=True)).write(directory._trial_path(facts))
+            machine = {"gpus": [{"index": 0, "name": gpus[name], "memory_bytes": 80 << 30}]} if gpus else None
+            where = {"gpus": [0], "machine": machine} if gpus else {}
+            directory.write_launch({"id": facts["launch"], "arm": name} | where | (launch or {}))
+    manifest = {
+        "origin": "measured",
+        "enginelab": "0",
+        "created": "2026-01-01T00:00:00",
+        "title": "made up",
+        "seed": 1,
+    }
+    manifest |= {
+        "machine": {"cores": 1, "cpu": "none"},
+        "study": study,
+        "cells": cells,
+        "forces_length": True,
+    }
+    directory.write_manifest(
+        manifest | {"arms": {name: {"model": "m"} | (arm or {}).get(name, {}) for name in arms}}
+    )
+    return out
+
+
+def sweep(out, paces_ms, levels=(1, 2, 8), repeats=3, failing=(), tokens=256, **options):
+    """Each arm's TPOT is its pace at one user, and grows by a tenth with each further one."""
+    rng = random.Random(1)
+
+    def trial(name, users):
+        gap_ms = paces_ms[name] * (0.9 + users / 10) * rng.gauss(1, 0.003)
+        error = {"error": "HTTP 500: <script>alert(1)</script>"} if (name, users) in failing else {}
+        return [
+            request(
+                user,
+                [] if error else [user + gap_ms * (3 + index) for index in range(tokens)],
+                user=user,
+                **error,
+            )
+            for user in range(users)
+        ]
+
+    trials = {
+        (name, users): [trial(name, users) for _ in range(repeats)] for name in paces_ms for users in levels
+    }
+    return store(out, trials, **options)

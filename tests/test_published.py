@@ -1,0 +1,112 @@
+"""The audit of published figures, and runs set beside them."""
+
+import os
+
+import pytest
+
+from enginelab import InputError, load_run
+from enginelab.published import audit, findings, reproduce
+from enginelab.published.claim import bundled_claims
+from enginelab.published.from_runs import cells_of
+from enginelab.published.own_claims import read_claims
+from enginelab.weights.known import known_config
+from helpers import cli
+from made_up import sweep
+
+CLAIMS = list(bundled_claims())
+LMDEPLOY = next(
+    claim for claim in CLAIMS if (claim.source, claim.engine, claim.users) == (findings.POST, "lmdeploy", 100)
+)
+CSV = "metric,value,model,quantization,gpu,tp,concurrency\noutput_tokens_per_s,{},Llama-3.1-8B,bf16,h100-sxm,1,1\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        (findings.DECODE, "27 are impossible on one H100 SXM, 27 on two, and 0 on four"),
+        (findings.DECODE, "rises by 1.6%"),
+        (findings.POST, "is 7 tokens/s for each"),
+        (findings.GUIDE, "A p99 of 10 requests says nothing"),
+        (findings.THREAD, "takes 16.0 GiB"),
+        (findings.THREAD, "moves weights, not the cache"),
+    ],
+)
+def test_the_findings(source, words):
+    assert words in " ".join(findings.FINDINGS[source](CLAIMS))
+
+
+def test_findings_follow_the_figures():
+    doubled = [claim.model_copy(update={"value": 2 * claim.value}) for claim in CLAIMS]
+    assert "27 on four" in next(findings.FINDINGS[findings.DECODE](doubled))
+    assert "14 tokens/s for each" in next(findings.FINDINGS[findings.POST](doubled))
+
+
+@pytest.mark.parametrize(("rate", "outcome"), [(150, "possible"), (500, "impossible")])
+def test_own_claims_are_audited_alike(tmp_path, rate, outcome):
+    (file := tmp_path / "claims.csv").write_text(CSV.format(rate).replace(",", ";"), encoding="utf-16")
+    assert audit.audit(read_claims(file)[0]).outcome == outcome
+    file.write_text(CSV.format("fast"))
+    with pytest.raises(InputError, match="line 2"):
+        read_claims(file)
+
+
+def made_up_run(out, pace_ms, gpu):
+    launch = {"format": "awq", "model_config": known_config("Llama-3-70B")}
+    arm = {
+        "a": {"engine": "lmdeploy", "model": "casperhansen/llama-3-70b-instruct-awq", "quantization": "awq"}
+    }
+    return sweep(out, {"a": pace_ms}, levels=[100], gpus=gpu and {"a": gpu}, arm=arm, launch=launch)
+
+
+@pytest.mark.parametrize(
+    ("pace_ms", "gpu", "verdict"),
+    [
+        (13, "NVIDIA A100-SXM4-80GB", "consistent"),
+        (26, "NVIDIA A100-SXM4-80GB", "differs"),
+        (13, "NVIDIA H100 80GB HBM3", "not comparable"),
+        (13, None, "not comparable"),
+    ],
+)
+def test_a_run_gets_a_ratio_only_under_the_same_conditions(out, pace_ms, gpu, verdict):
+    result = reproduce.compare(LMDEPLOY, list(cells_of(load_run(made_up_run(out, pace_ms, gpu)))))
+    assert (result.verdict, result.ratio is not None, result.measured is not None) == (
+        verdict,
+        verdict != "not comparable",
+        bool(gpu),
+    )
+    assert reproduce.compare(LMDEPLOY, []).verdict == "not yet measured"
+
+
+def test_a_result_beyond_the_hardware_is_flagged(tmp_path):
+    for pace_ms, is_flagged in ((13, False), (1, True)):
+        row = load_run(made_up_run(tmp_path / str(pace_ms), pace_ms, "NVIDIA A100-SXM4-80GB")).cells.iloc[0]
+        assert ("too_good" in row["flags"], row["hardware_share"] > 1) == (is_flagged, is_flagged)
+
+
+def test_the_report_needs_no_network_and_takes_runs_and_claims(tmp_path, out):
+    (tmp_path / "claims.csv").write_text(CSV.format(500))
+    settings = [
+        "--set",
+        f"runs=[{made_up_run(tmp_path / 'mine', 13, 'NVIDIA A100-SXM4-80GB')}]",
+        "--set",
+        "claims=claims.csv",
+    ]
+    cli(
+        "run",
+        "published-claims",
+        "--out",
+        out,
+        *settings,
+        cwd=tmp_path,
+        env=os.environ | {"HF_HUB_OFFLINE": "1"},
+    )
+    html = (out / "report.html").read_text()
+    assert all(
+        words in html
+        for words in (
+            "consistent",
+            "1 figure (impossible: 1)",
+            "enginelab run h100-70b-decode",
+            "predicted, unvalidated",
+        )
+    )
