@@ -51,7 +51,8 @@ def _enginelab(load: Load, out: Path) -> tuple[str, Callable[[], Said]]:
 
     return (
         f"profile --url {load.url} -m {MODEL} --endpoint-type chat --concurrency {load.streams} --no-stagger "
-        f"--request-count {load.requests} --isl {load.input_tokens} --osl {load.output_tokens} --no-report --out run"
+        f"--request-count {load.requests} --isl {load.input_tokens} "
+        f"--osl {load.output_tokens} --no-report --out run"
     ), read
 
 
@@ -69,7 +70,8 @@ def _aiperf(load: Load, out: Path) -> tuple[str, Callable[[], Said]]:
     return (
         f"profile --url {load.url} -m {MODEL} --endpoint-type chat --streaming --concurrency {load.streams} "
         f"--request-count {load.requests} --isl {load.input_tokens} --osl {load.output_tokens} "
-        "--extra-inputs ignore_eos:true --use-server-token-count --ui none --no-gpu-telemetry --no-server-metrics"
+        "--extra-inputs ignore_eos:true --use-server-token-count "
+        "--ui none --no-gpu-telemetry --no-server-metrics"
     ), read
 
 
@@ -85,8 +87,10 @@ def _guidellm(load: Load, out: Path) -> tuple[str, Callable[[], Said]]:
         )
 
     return (
-        f"run --backend kind=openai_http,target={load.url},model={MODEL} --profile kind=concurrent,streams={load.streams} "
-        f"--constraint kind=max_requests,count={load.requests} --output kind=json,path=result.json --disable-console "
+        f"run --backend kind=openai_http,target={load.url},model={MODEL} "
+        f"--profile kind=concurrent,streams={load.streams} "
+        f"--constraint kind=max_requests,count={load.requests} --output "
+        "kind=json,path=result.json --disable-console "
         f"--data kind=synthetic_text,prompt_tokens={load.input_tokens},output_tokens={load.output_tokens}"
     ), read
 
@@ -102,7 +106,8 @@ def _vllm(load: Load, out: Path) -> tuple[str, Callable[[], Said]]:
         )
 
     return (
-        f"bench serve --backend openai-chat --endpoint /v1/chat/completions --base-url {load.url} --model {MODEL} "
+        "bench serve --backend openai-chat --endpoint /v1/chat/completions "
+        f"--base-url {load.url} --model {MODEL} "
         f"--max-concurrency {load.streams} --num-prompts {load.requests} --dataset-name random --ignore-eos "
         f"--random-input-len {load.input_tokens} --random-output-len {load.output_tokens} --temperature 0 "
         "--disable-tqdm --save-result --result-filename result.json"

@@ -31,7 +31,7 @@ EXTREME = Noise(skewness=2, variance_ratio=25)
 
 
 def winner_share(arms: int, noise: Noise, deviation: float, *, gap: float, trials: int) -> float:
-    """With a gap, only the truly better arm counts as found."""
+    """`deviation` is the noisiest arm's. With a gap, only the truly better arm counts as found."""
     rng, names = np.random.default_rng(arms), list(map(str, range(arms)))
     size = (trials, arms, REPEATS)
     if noise.skewness:
@@ -39,8 +39,7 @@ def winner_share(arms: int, noise: Noise, deviation: float, *, gap: float, trial
         errors = (shape - rng.gamma(shape, size=size)) / shape**0.5
     else:
         errors = rng.normal(size=size)
-    scales = np.geomspace(1, noise.variance_ratio**0.5, arms)
-    scales *= deviation / np.sqrt(np.mean(scales**2))
+    scales = deviation * np.geomspace(noise.variance_ratio**-0.5, 1, arms)
     turns = np.array(
         [
             [each * arms + rotated(names, each, REPEATS).index(name) for each in range(REPEATS)]
@@ -60,10 +59,11 @@ def winner_share(arms: int, noise: Noise, deviation: float, *, gap: float, trial
 
 def main() -> None:
     print(
-        "| Noise | Identical, 2% noise | Identical, 5% noise | 10% gap found, 2% noise |\n|---|---|---|---|"
+        "| Noise | Identical, 2% noise | Identical, 5% noise | Identical, "
+        "10% noise | 10% gap found, 2% noise |\n|---|---|---|---|---|"
     )
     for name, noise in (NOISES | {"extreme": EXTREME}).items():
-        cases = ((0.02, 0), (0.05, 0), (0.02, 0.1))
+        cases = ((0.02, 0), (0.05, 0), (0.1, 0), (0.02, 0.1))
         shares = [
             [winner_share(arms, noise, deviation, gap=gap, trials=10_000) for arms in (2, 6, 12)]
             for deviation, gap in cases

@@ -87,7 +87,7 @@ class Fake:
         return self.refusal if self.refuse_every and len(self.seen) % self.refuse_every == 0 else None
 
     def _cached(self, words):
-        shared = {key: len(os.path.commonprefix([held, words])) for key, held in self._cache.items()}
+        shared = {key: shared_length(held, words) for key, held in self._cache.items()}
         best = max(shared, key=shared.get, default=None)
         if best is not None and shared[best] == len(self._cache[best]):
             del self._cache[best]
@@ -107,9 +107,8 @@ class Fake:
             await response.prepare(request)
             await asyncio.sleep(self.ttft_s + wait_s)
             for event, tokens_follow in events:
-                await response.write(
-                    f"data: {event if isinstance(event, str) else json.dumps(event, ensure_ascii=False)}\n\n".encode()
-                )
+                data = event if isinstance(event, str) else json.dumps(event, ensure_ascii=False)
+                await response.write(f"data: {data}\n\n".encode())
                 if tokens_follow:
                     await asyncio.sleep(self.gap_s * self.tokens_an_event)
         except ConnectionError:
@@ -198,6 +197,11 @@ class Fake:
         return await self._stream(
             request, [({"model_name": "m", "text_output": text}, True) for text in pieces]
         )
+
+
+def shared_length(one, other):
+    differing = (index for index, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))
 
 
 def _prompt(body):

@@ -1,7 +1,6 @@
 """Agent sessions, traces, and the search."""
 
 import json
-import os
 from itertools import islice, pairwise
 
 import numpy as np
@@ -16,6 +15,7 @@ from enginelab.study.sessions import Sessions
 from enginelab.workloads import agents
 from enginelab.workloads.traces import read_trace
 from enginelab.workloads.users import Users, replay_times_s, replayed
+from fake_server import shared_length
 from helpers import cell, cli, fake_engine, measure, saved, study
 
 SMALL = {
@@ -42,7 +42,7 @@ def capacity_study(out, arms, **keys):
 
 
 def shared_tokens(tokenizer, one, other):
-    return len(os.path.commonprefix([tokenizer.ids(one.prompt), tokenizer.ids(other.prompt)]))
+    return shared_length(tokenizer.ids(one.prompt), tokenizer.ids(other.prompt))
 
 
 @pytest.mark.parametrize("truth", range(0, 70, 3))
@@ -90,7 +90,7 @@ def test_weka_traces_keep_their_sharing(shared_data, tokenizer):
     recorded = json.loads(file.read_text())["requests"]
     one, other = islice(replayed(read_trace(file, 1, None), Prompts(tokenizer, 1), 0), 2)
     assert [tokenizer.count(each.prompt) for each in (one, other)] == [each["in"] for each in recorded[:2]]
-    blocks = len(os.path.commonprefix([each["hash_ids"] for each in recorded[:2]]))
+    blocks = shared_length(recorded[0]["hash_ids"], recorded[1]["hash_ids"])
     assert shared_tokens(tokenizer, one, other) == other.reusable_tokens == 64 * blocks
     folder = read_trace(shared_data / "traces", 0.01, 512)
     assert len(folder.sessions) == 4
@@ -109,7 +109,10 @@ MOONCAKE = "".join(
     json.dumps({"timestamp": at_ms, "input_length": tokens, "output_length": 4, "hash_ids": ids}) + "\n"
     for at_ms, tokens, ids in ((0, 600, [1, 2]), (50, 700, [1, 3]), (100, 100, [4]))
 )
-BURSTGPT = "Timestamp,Session ID,Model,Request tokens,Response tokens\n5,s,m,512,4\n5.5,,m,9,0\n6,s,m,700,4\n7,,m,100,4\n"
+BURSTGPT = (
+    "Timestamp,Session ID,Model,Request tokens,Response tokens\n"
+    "5,s,m,512,4\n5.5,,m,9,0\n6,s,m,700,4\n7,,m,100,4\n"
+)
 
 
 @pytest.mark.parametrize(("text", "name", "first"), [(MOONCAKE, "t.jsonl", 600), (BURSTGPT, "t.csv", 512)])

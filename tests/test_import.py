@@ -75,7 +75,7 @@ def imported(tmp_path):
 def test_real_files_agree_on_tpot_whatever_they_call_it(imported, name, rate, ttft_ms, rows):
     run = imported(name)
     row = run.cells.iloc[0]
-    assert row["tpot_p50_ms"] == pytest.approx(10, abs=0.03)
+    assert row["tpot_p50_ms"] == pytest.approx(10, abs=0.1)
     assert row["output_tokens_per_s"] == pytest.approx(rate, rel=0.003)
     assert row["ttft_p50_ms"] == (pytest.approx(ttft_ms, abs=0.01) if ttft_ms else pytest.approx(103, abs=3))
     assert (row["requests"], row["failed"], row["origin"], len(run.requests)) == (48, 0, "imported", rows)

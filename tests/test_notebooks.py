@@ -180,7 +180,8 @@ def test_publishing_leaves_out_what_is_private(serve, out, tmp_path):
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 MEASURE = """<iframe src="report.html" style="width:%dpx" onload="const page = this.contentDocument;
 document.title = JSON.stringify([page.documentElement.scrollWidth - page.documentElement.clientWidth,
-  [...page.images].filter(each => each.naturalWidth).length, page.querySelector('.headline').offsetTop])"></iframe>"""
+  [...page.images].filter(each => each.naturalWidth).length,
+  page.querySelector('.headline').offsetTop])"></iframe>"""
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="there is no Chromium to lay the report out")
@@ -197,7 +198,10 @@ def test_twelve_arms_with_half_failed_fit_a_phone_and_a_laptop(out):
     )
     for width in (375, 1280):
         (out / "frame.html").write_text(MEASURE % width)
-        flags = "--headless --disable-gpu --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+        flags = (
+            "--headless --disable-gpu --no-first-run --disable-background-networking "
+            "--disable-component-update --disable-sync"
+        )
         flags += " --allow-file-access-from-files --dump-dom" + " --no-sandbox" * (os.getuid() == 0)
         command = [
             CHROMIUM,

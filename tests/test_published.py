@@ -17,7 +17,10 @@ CLAIMS = list(bundled_claims())
 LMDEPLOY = next(
     claim for claim in CLAIMS if (claim.source, claim.engine, claim.users) == (findings.POST, "lmdeploy", 100)
 )
-CSV = "metric,value,model,quantization,gpu,tp,concurrency\noutput_tokens_per_s,{},Llama-3.1-8B,bf16,h100-sxm,1,1\n"
+CSV = (
+    "metric,value,model,quantization,gpu,tp,concurrency\n"
+    "output_tokens_per_s,{},Llama-3.1-8B,bf16,h100-sxm,1,1\n"
+)
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,7 @@ def test_a_smoke_test_and_a_real_run_never_mix(serve, out):
     ],
 )
 def test_however_it_ends_no_engine_stays_and_it_resumes(checkpoint, out, tmp_path, victim, number, status):
-    parameters = study(out, {"a": fake_engine(ttft_s=0.1)}, model=checkpoint, concurrency=[1, 2, 3])
+    parameters = study(out, {"a": fake_engine(ttft_s=0.3)}, model=checkpoint, concurrency=[6, 1, 3])
     with subprocess.Popen(
         [*ENGINELAB, "run", saved(parameters, tmp_path)], stderr=subprocess.DEVNULL
     ) as runner:

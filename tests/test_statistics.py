@@ -8,13 +8,15 @@ from enginelab.analysis.statistics import interval, rank
 from enginelab.analysis.summary import too_few_samples
 from enginelab.sweep.rounds import rotated
 
+SAMPLING = 0.005  # one standard error at 1,500 trials; two arms of unequal variance sit right at 5%
+
 
 @pytest.mark.parametrize("arms", [2, 6, 12])
 @pytest.mark.parametrize("noise", NOISES)
 class TestErrorRates:
     @pytest.mark.parametrize("deviation", [0.02, 0.05])
     def test_identical_arms_seldom_get_a_winner(self, arms, noise, deviation):
-        assert winner_share(arms, NOISES[noise], deviation, gap=0, trials=1500) <= 0.05
+        assert winner_share(arms, NOISES[noise], deviation, gap=0, trials=1500) <= 0.05 + SAMPLING
 
     def test_a_gap_of_a_tenth_is_found(self, arms, noise):
         assert winner_share(arms, NOISES[noise], 0.02, gap=0.1, trials=1500) >= 0.9

@@ -69,7 +69,7 @@ def decide_sweep(run: Run) -> Answer:
 
 
 def _deciding_point(points: Mapping[Point, Cells], *, under_slo: bool) -> Point:
-    """Among the longest requests: the heaviest load that meets the SLO, or else the one of most throughput."""
+    """Among the longest requests: the heaviest load within the SLO, or else that of most throughput."""
     longest = max(point.order[:2] for point in points)
     candidates = [point for point in points if point.order[:2] == longest]
     if under_slo:
@@ -101,7 +101,8 @@ def _decision(run: Run, point: Point, verdict: Verdict, under_slo: bool) -> Answ
     if under_slo:
         only = f"Only {arm}" if len(run.arms) > 1 else arm
         return Answer(
-            f"{only} {'passes the checks and ' * (not run.cells['ranked'].all())}meets the SLO at {point.load}.",
+            f"{only} {'passes the checks and ' * (not run.cells['ranked'].all())}meets "
+            f"the SLO at {point.load}.",
             [],
             [arm],
             point,
@@ -127,7 +128,10 @@ def _figures(run: Run, cell: Mapping[str, Any]) -> str:
         price, rate = run.manifest["study"].get("gpu_price_per_hour"), cell[THROUGHPUT]
         ends = [cost * rate / cell[f"{THROUGHPUT}_{end}"] for end in ("high", "low")]
         span = "" if pd.isna(ends[0]) else f" ({figure(ends[0])}–{figure(ends[1])})"
-        text += f" A million output tokens cost {figure(cost)}{span}{f', at {price:g} a GPU hour' if price else ''}."
+        text += (
+            " A million output tokens cost "
+            f"{figure(cost)}{span}{f', at {price:g} a GPU hour' if price else ''}."
+        )
     return text
 
 
@@ -153,7 +157,8 @@ def _slo_reach(
         if any(cell[f"{key}_low"] <= limit <= cell[f"{key}_high"] for key, limit in run.slo.items())
     ]:
         lines.append(
-            f"At {point.load} a limit lies inside the 95% interval of {join(close)}, so another run may decide otherwise."
+            f"At {point.load} a limit lies inside the 95% interval of {join(close)}, "
+            "so another run may decide otherwise."
         )
     if thin := sorted(
         {rank for cell in here for rank in cell["few_samples"] if any(rank in key for key in run.slo)}

@@ -116,9 +116,15 @@ def limit(capacity: Capacity) -> str:
         )
         return f"{missed} with {figure(over['in_flight_mean'])} requests in flight on average{reused}"
     cache = f" against a cache of {capacity.cache[0]:,} ({capacity.cache[1]})" if capacity.cache else ""
-    text = f"{missed}: the sessions no longer stay in the prefix cache. They hold {over['working_set_tokens']:,.0f} tokens{cache}"
+    text = (
+        f"{missed}: the sessions no longer stay in the prefix cache. "
+        f"They hold {over['working_set_tokens']:,.0f} tokens{cache}"
+    )
     if pd.notna(over["cached_share"]):
-        text += f", and {over['cached_share']:.0%} of the prompt tokens are reused where {over['ideal_cached_share']:.0%} could be"
+        text += (
+            f", and {over['cached_share']:.0%} of the prompt tokens are reused "
+            f"where {over['ideal_cached_share']:.0%} could be"
+        )
     return text
 
 
@@ -169,25 +175,29 @@ def decide_capacity(run: Run) -> Answer:
             f"None holds {count(target, 'user')}: {holds}.", [f"It holds no more because {limit(best)}."]
         )
         found.details.append(
-            f"Predicted, not measured: the cheapest change that would hold {target:,} is {next(remedies(best, target))}."
+            "Predicted, not measured: the cheapest change that would "
+            f"hold {target:,} is {next(remedies(best, target))}."
         )
     else:
         found = Answer(f"None has been seen to hold {count(target, 'user')} yet: {holds}.")
     if held := best.cells.get(best.bracket.holds):
         found.arms, found.point = [best.name], Point.of(held)
         found.details.append(
-            f"With {count(best.bracket.holds, 'user')} connected, {figure(held['in_flight_mean'])} requests were in "
+            f"With {count(best.bracket.holds, 'user')} connected, "
+            f"{figure(held['in_flight_mean'])} requests were in "
             f"flight on average, and {held['in_flight_peak']:,.0f} at most."
         )
         if thin := [rank for rank in held["few_samples"] if any(rank in key for key in run.slo)]:
             found.details.append(
-                f"That rests on {count(held['requests'], 'request')}, too few for a sure {join(thin)}; raise `duration_s`."
+                f"That rests on {count(held['requests'], 'request')}, "
+                f"too few for a sure {join(thin)}; raise `duration_s`."
             )
     if level := [each.name for each in sound[1:] if each.bracket.high >= max(1, best.bracket.low)]:
         found.details.append(f"{join(level)} cannot be told from it: the ranges overlap.")
     found.details += [f"{each.name} holds {each.span}." for each in sound[1:]]
     found.details.append(
-        f"The SLO is {slo_text(run.slo)}. A range runs from the load that met it in every trial to the last before one that met it in none."
+        f"The SLO is {slo_text(run.slo)}. A range runs from the load that met it "
+        "in every trial to the last before one that met it in none."
     )
     found.caveats = caveats(run)
     return found

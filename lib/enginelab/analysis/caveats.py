@@ -14,7 +14,8 @@ def caveats(run: Run) -> list[str]:
     for _, flagged in lesser.groupby("flag", sort=False):
         example = flagged.iloc[-1]
         lines.append(
-            f"{join(flagged['arm'].unique())}: {'in one cell, for example, ' * (len(flagged) > 1)}{example['reason']}."
+            f"{join(flagged['arm'].unique())}: "
+            f"{'in one cell, for example, ' * (len(flagged) > 1)}{example['reason']}."
         )
     formats: dict[str, list[str]] = {}
     for name, arm in run.arms.items():
@@ -50,7 +51,8 @@ def _design_caveats(run: Run) -> list[str]:
     shared = trials.groupby(["arm", "launch"])["repeat"].nunique() > 1
     if kept := list(dict.fromkeys([*running, *shared[shared].index.get_level_values("arm")])):
         lines.append(
-            f"{join(kept)} {'was' if len(kept) == 1 else 'were'} not relaunched between repeats, so the intervals leave out launch-to-launch variance."
+            f"{join(kept)} {'was' if len(kept) == 1 else 'were'} not relaunched between repeats, "
+            "so the intervals leave out launch-to-launch variance."
         )
     rounds = trials.groupby("repeat")["started"].agg(["min", "max"])
     if (rounds["max"].to_numpy()[:-1] > rounds["min"].to_numpy()[1:]).any() and not run.manifest["study"].get(

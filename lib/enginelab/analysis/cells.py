@@ -165,5 +165,8 @@ def _hold_against_hardware(cell: Cell, point: Point, arm: ArmRecord) -> None:
     load = sizing.Load(point.users, lengths[0], lengths[1], point.axis == "batch_size", cached_share)
     row["hardware_share"] = share = sizing.floor(deployment, load).share(row["output_tokens_per_s"])
     if share > _FLOOR_SLACK and "speculation" not in arm.settings:
-        reason = f"its throughput is {share:.0%} of what the hardware allows, so some work was skipped or miscounted"
+        reason = (
+            f"its throughput is {share:.0%} of what the hardware allows, "
+            "so some work was skipped or miscounted"
+        )
         cell.flags.append(Flag("too_good", reason))

@@ -46,7 +46,8 @@ def combine(paths: Sequence[Path]) -> Run:
     if len(runs) > 1:
         what = join([name[0].lower() + name[1:] for name in differing.index] or ["nothing that was recorded"])
         notes.append(
-            f"The runs differ in {what}. They were not interleaved, so a gap may come from any of these, or from drift."
+            f"The runs differ in {what}. They were not interleaved, "
+            "so a gap may come from any of these, or from drift."
         )
     manifest = {
         "origin": "combined",

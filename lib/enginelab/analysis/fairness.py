@@ -144,7 +144,8 @@ def _client(cell: Evidence) -> Flags:
     ):
         yield Flag(
             "merged_reads",
-            f"the load client read {merged:.0%} of the events along with later ones, so stalls are overstated",
+            f"the load client read {merged:.0%} of the events along "
+            "with later ones, so stalls are overstated",
         )
     peak = min(trial["peak_in_flight"] for trial in cell.trials)
     if cell.concurrency and peak < 0.95 * cell.concurrency and not cell.trials[0].get("sessions"):

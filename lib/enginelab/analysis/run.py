@@ -99,7 +99,10 @@ class Run:
         return typed(verdict_table(self.cells, self.trials, self.margin))
 
     def __repr__(self) -> str:
-        return f"<Run {self.title}: {len(self.arms)} arms, {len(self.cells)} cells, {len(self.requests):,} requests>"
+        return (
+            f"<Run {self.title}: {len(self.arms)} arms, "
+            f"{len(self.cells)} cells, {len(self.requests):,} requests>"
+        )
 
 
 def typed(frame: pd.DataFrame) -> pd.DataFrame:

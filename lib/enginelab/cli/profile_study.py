@@ -1,4 +1,4 @@
-"""GenAI-Perf's flags as a study. Their meanings are from genai_perf/parser.py in triton-inference-server/perf_analyzer."""
+"""GenAI-Perf's flags as a study. They are defined in its genai_perf/parser.py."""
 
 import difflib
 import json

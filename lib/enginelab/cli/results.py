@@ -54,7 +54,10 @@ def import_files(
         typer.Option(
             "--arm",
             metavar="NAME",
-            help="Once for all files, or once for each. Files of one arm and load are repeats. Default: the file's name.",
+            help=(
+                "Once for all files, or once for each. Files of one arm "
+                "and load are repeats. Default: the file's name."
+            ),
         ),
     ] = None,
 ) -> None:

@@ -90,7 +90,8 @@ def _measure(study: "Study") -> None:
         _wait_for_engines(directory)
         if isinstance(fault, KeyboardInterrupt) and directory.holds_run():
             print(
-                f"\nInterrupted. The same command resumes; `enginelab report {directory.path}` shows what is stored.",
+                "\nInterrupted. The same command resumes; "
+                f"`enginelab report {directory.path}` shows what is stored.",
                 file=sys.stderr,
             )
         raise

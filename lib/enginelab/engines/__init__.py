@@ -30,7 +30,8 @@ def engine_of(name: str, arm: Arm) -> Engine | None:
         if (values := engine.settings[setting]) is not None and value not in values:
             taken = join(str(each).lower() for each in values)
             raise InputError(
-                f"arms.{name}: {engine.name} cannot do `{setting}: {str(value).lower()}`, only {taken}; {way_out}"
+                f"arms.{name}: {engine.name} cannot do `{setting}: "
+                f"{str(value).lower()}`, only {taken}; {way_out}"
             )
     if arm.kv_offload_backend and not arm.kv_offload_gb:
         raise InputError(f"arms.{name}: `kv_offload_backend` needs `kv_offload_gb`")

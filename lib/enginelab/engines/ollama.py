@@ -76,6 +76,8 @@ ENGINE = Engine(
     version_at=("/api/version", "version"),
     load_model=_load_model,
     log_notes={
-        "does not currently support parallel requests": "Ollama serves this architecture one request at a time"
+        "does not currently support parallel requests": (
+            "Ollama serves this architecture one request at a time"
+        )
     },
 )

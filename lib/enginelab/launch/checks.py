@@ -78,7 +78,7 @@ def check_gpus(setup: Setup) -> Findings:
 
 
 def other_users(indexes: tuple[int, ...]) -> str | None:
-    """Asked while no engine of ours runs. Inside a container NVML may list no processes, so memory counts too."""
+    """Asked while no engine of ours runs. In a container NVML may list no process, so memory counts."""
     if pids := gpus.processes(indexes):
         return f"process {join(map(str, sorted(pids)))}"
     used_bytes = gpus.used_bytes(indexes) or 0
@@ -136,7 +136,8 @@ def _check_download(repo: str, revision: str | None, patterns: tuple[str, ...]) 
     )
     if needed_bytes and needed_bytes > free_bytes:
         raise LaunchError(
-            f"{repo} needs {needed_bytes / _GIB:.0f} GiB and {hub.cache_dir()} has {free_bytes / _GIB:.0f} free; "
+            f"{repo} needs {needed_bytes / _GIB:.0f} GiB and "
+            f"{hub.cache_dir()} has {free_bytes / _GIB:.0f} free; "
             "HF_HOME moves it"
         )
     return [Finding("ok", f"{needed_bytes / _GIB:.1f} GiB of {repo} to download")] if needed_bytes else []

@@ -9,7 +9,10 @@ _KNOWN = {
         "ran out of memory",
         "lower `context`, `max_sequences` or `memory_share`, quantize, or raise `tp`",
     ),
-    r"driver version is insufficient|unsatisfied condition: cuda|driver on your system is too old|Error 80[34]": (
+    (
+        r"driver version is insufficient|unsatisfied condition: "
+        r"cuda|driver on your system is too old|Error 80[34]"
+    ): (
         "needs a newer driver",
         "upgrade the driver, or give an `image` built for an older CUDA",
     ),

@@ -18,7 +18,7 @@ async def thinking_loop(
     duration_s: float,
     go_on: Callable[[Record], bool],
 ) -> list[Record]:
-    """Each user yields think times and requests, and is `first_shares` of the way through its first thought."""
+    """Each user yields think times and requests, and has `first_shares` of its first thought left."""
     stopped = asyncio.Event()
     log = Log(lambda record: None if go_on(record) else stopped.set())
     firsts = [next(turns) for turns in users]

@@ -76,7 +76,9 @@ def _post(claims: list[Claim]) -> Iterator[str]:
         yield f"It credits BentoML's study, whose text has no figure for {join(absent)} on this model."
     for claim in originals:
         if claim.metric == "ttft_ms":
-            yield f"It leaves out that study's TTFT for {claim.engine}: {claim.figure} at {claim.users} users."
+            yield (
+                f"It leaves out that study's TTFT for {claim.engine}: {claim.figure} at {claim.users} users."
+            )
     solo = _of(claims, POST, "undefined_latency_ms")
     tightest = min(solo, key=lambda claim: claim.top)
     deployment = conditions.deployments(tightest)[0]
@@ -127,7 +129,8 @@ def _guide(claims: list[Claim]) -> Iterator[str]:
     )
     yield (
         f"One reply holds {lengths['max'] / (lengths['mean'] * requests):.0%} of all output tokens, and one "
-        f"request takes {latency['max'] / (latency['mean'] * requests):.0%} of all the time. The mean latency "
+        f"request takes {latency['max'] / (latency['mean'] * requests):.0%} "
+        "of all the time. The mean latency "
         f"is {latency['mean'] / latency['p75']:.1f} times the p75."
     )
     in_flight = values("requests_per_s")[None] * latency["mean"] / 1e3
@@ -146,7 +149,10 @@ def _thread(claims: list[Claim]) -> Iterator[str]:
             )
         elif claim.metric in MEMORY_METRICS:
             result = audit(claim)
-            yield f"{claim.what.capitalize()} with {claim.engine}, {claim.figure}: {result.outcome} ({result.reason})."
+            yield (
+                f"{claim.what.capitalize()} with {claim.engine}, "
+                f"{claim.figure}: {result.outcome} ({result.reason})."
+            )
         elif claim.note:
             yield f"{claim.what.capitalize()}, {claim.figure}: {audit(claim).outcome}. {claim.note}"
 

@@ -113,7 +113,10 @@ class Claims:
                 partial(figures.extension, study),
                 f"Predicted and measured throughput of {study.study}",
             )
-            key = "≈ marks a prediction, the same for every engine. Predicted energy assumes the GPUs' rated power."
+            key = (
+                "≈ marks a prediction, the same for every engine. "
+                "Predicted energy assumes the GPUs' rated power."
+            )
             view.parts.append(markup.table(tables.extended(study), study.study) + markup.note(key))
         return view
 

@@ -1,4 +1,4 @@
-"""The published tables redrawn, and ours beside them. Every cell is text, and every heading gives its origin."""
+"""The published tables redrawn, and ours beside them. Every heading gives its origin."""
 
 import pandas as pd
 

@@ -48,11 +48,16 @@ def plan(source: Run | Study) -> View:
         {} if study.trace else {"Typical sessions that fit": depth}
     )
     rows = [_plan_row(name, deployment, depths) for name, deployment in deployments.items()]
-    text = f"Predicted for {study.model} on {study.tp or 1} × {gpu}, where {users:,} users are wanted. A full context is {study.context:,} tokens"
+    text = (
+        f"Predicted for {study.model} on {study.tp or 1} × {gpu}, where {users:,} "
+        f"users are wanted. A full context is {study.context:,} tokens"
+    )
     text += (
         "."
         if study.trace
-        else f", and a typical session is {depth:,} deep. Sharing the system prompt makes room for a few more."
+        else (
+            f", and a typical session is {depth:,} deep. Sharing the system prompt makes room for a few more."
+        )
     )
     view = View(markup.paragraph(text) + markup.table(pd.DataFrame(rows), "plan"))
     with styled():

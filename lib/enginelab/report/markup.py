@@ -113,4 +113,7 @@ def _kind(column: Iterable[object]) -> str:
 def _csv_link(data: pd.DataFrame, name: str) -> str:
     if len(csv := to_csv(data).encode("utf-8-sig")) > _MAX_CSV_BYTES:  # with a BOM, Excel reads it as UTF-8
         return "This table is too large to embed as CSV; use <code>enginelab export</code>."
-    return f'<a download="{_text(name)}.csv" href="data:text/csv;base64,{base64.b64encode(csv).decode()}">Save as CSV</a>'
+    return (
+        f'<a download="{_text(name)}.csv" '
+        f'href="data:text/csv;base64,{base64.b64encode(csv).decode()}">Save as CSV</a>'
+    )

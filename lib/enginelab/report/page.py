@@ -13,7 +13,8 @@ _PAGE = """<!doctype html>
 <head>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <link rel="icon" href="data:,">
 <title>{title}</title>
 <style>
@@ -57,7 +58,10 @@ def _output(output: Any) -> str:
     if "image/png" in data:
         about = output.metadata.get("image/png", {})
         width = f' width="{int(about["width"])}"' if "width" in about else ""
-        return f'<img alt="{escape(about.get("alt", "A figure"))}"{width} src="data:image/png;base64,{data["image/png"].strip()}">'
+        return (
+            f'<img alt="{escape(about.get("alt", "A figure"))}"{width} '
+            f'src="data:image/png;base64,{data["image/png"].strip()}">'
+        )
     if "text/html" in data:
         return f"<div>{data['text/html']}</div>"
     text = data.get("text/plain") or (output.get("name") == "stdout" and output.text)

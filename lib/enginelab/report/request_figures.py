@@ -82,7 +82,8 @@ def timeline(run: Run) -> View:
     for each in drawn:  # on one time scale, so that a slower arm looks slower
         _draw_timeline(view, *each, max(own["end_s"].max() for _, own, _, _ in drawn))
     caption = (
-        f"Each line is a request, up to the first {_DRAWN_REQUESTS}: pale until its first token, solid while it "
+        f"Each line is a request, up to the first {_DRAWN_REQUESTS}: "
+        "pale until its first token, solid while it "
         "decodes, and black if it failed. The lower part is the server's own account, where it gives one."
     )
     return View(*view.parts, note(caption))

@@ -51,7 +51,8 @@ def opening(run: Run, found: Answer) -> Html:
     ):
         body.append(
             markup.note(
-                "For the cost, give the study a gpu_price_per_hour and run it again; nothing is measured twice."
+                "For the cost, give the study a gpu_price_per_hour "
+                "and run it again; nothing is measured twice."
             )
         )
     caveats = (
@@ -120,7 +121,8 @@ def provenance(run: Run) -> Html:
         "seed": manifest["seed"]
     }
     text = (
-        f"enginelab {manifest['enginelab']} sent the load from {machine['cores']} cores of {machine['cpu']}, and timed it by {used}. "
+        f"enginelab {manifest['enginelab']} sent the load from {machine['cores']} "
+        f"cores of {machine['cpu']}, and timed it by {used}. "
         "To measure it again, save this as study.yaml and run the command below it."
     )
     rerun = f"enginelab run study.yaml --out {shlex.quote(f'runs/{run.path.name}-again')}"

@@ -109,7 +109,8 @@ def verdicts(run: Run) -> Html:
     if not rows:
         return markup.note("Nothing was measured that could be ranked.")
     key = (
-        "A winner's figure is how many times better it is than the runner-up. In a tie, the leaders cannot be told "
+        "A winner's figure is how many times better it is than the runner-up. "
+        "In a tie, the leaders cannot be told "
         f"apart at 95% confidence, or lie within {100 * run.margin:g}% of the best."
     )
     grid = markup.table(pd.DataFrame(list(rows.values())), "verdicts", run.verdicts)
@@ -135,7 +136,10 @@ def checks(run: Run) -> Html:
         }
         for key, points in rows.items()
     ]
-    summary = f"{run.cells['ranked'].sum()} of {len(run.cells)} cells are ranked, and {run.checks['cell'].nunique()} carry a flag."
+    summary = (
+        f"{run.cells['ranked'].sum()} of {len(run.cells)} cells are ranked, "
+        f"and {run.checks['cell'].nunique()} carry a flag."
+    )
     if "imported" in set(run.cells["origin"]):
         summary += " An imported file allows only the checks of failures and token counts."
     parts = [markup.paragraph(summary), markup.table(pd.DataFrame(shown), "checks", run.checks)]

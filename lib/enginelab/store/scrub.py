@@ -16,7 +16,8 @@ from enginelab.store.trial import Trial
 
 _HOMES = r"/home/[^/\s'\":]+|/Users/[^/\s'\":]+|/root(?=[/\s'\":]|$)"
 _KEPT_OF_ERROR = re.compile(
-    r"HTTP \d+|no token for|cannot connect|the (connection broke|stream ended|reply was empty|server reported)"
+    r"HTTP \d+|no token for|cannot connect|the (connection broke|"
+    r"stream ended|reply was empty|server reported)"
 )
 # Identifiers, which tie the files together or name things that are public anyway.
 _UNTOUCHED = {

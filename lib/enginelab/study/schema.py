@@ -1,7 +1,6 @@
 """A study: which arms, under which loads, how often."""
 
 import math
-import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -12,17 +11,15 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from enginelab import resources
 from enginelab.errors import InputError
 from enginelab.sizing.gpus import find_gpu
+from enginelab.study import rules
 from enginelab.study.arm import Arm, Launch, Shared
 from enginelab.study.point import AXES, Point
-from enginelab.study.readers import READERS
 from enginelab.study.sessions import Sessions
 from enginelab.study.strict import Strict
 from enginelab.study.values import Amount, Amounts, Count, Counts, Lower, Name, Seconds, Spread, Whole
 from enginelab.text import slug, unknown
 from enginelab.wire.apis import split_url
 
-MAX_CELLS = 10_000
-MAX_USERS = 16_384
 MAX_DEVIATIONS = 3  # lengths and sizes are drawn no further than this from their mean
 MAX_IMAGE_SIDE = 8192
 DEFAULT_INPUT_TOKENS = 512
@@ -31,15 +28,6 @@ OWN_OUTPUT_TOKENS = 512  # the limit where neither the study nor the row of `inp
 PERCENTILES = (50, 90, 95, 99)
 LATENCIES = ("ttft", "tpot", "latency")
 SLO_KEYS = [f"{metric}_p{percentile}_ms" for metric in LATENCIES for percentile in PERCENTILES]
-_SHAPE_KEYS = (
-    "input_tokens",
-    "output_tokens",
-    "input_tokens_stddev",
-    "output_tokens_stddev",
-    "images",
-    "input_file",
-    "arrival",
-)
 _SESSION_TRIAL_S = 480
 GGUF_ENGINES = ("llama.cpp", "ollama")
 
@@ -127,74 +115,8 @@ class Study(Shared):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.notebook not in resources.notebooks().keys() - READERS:
-            raise ValueError(unknown("notebook", self.notebook, resources.notebooks().keys() - READERS))
-        if not self.arms:
-            raise ValueError("`arms` is empty")
-        if self.baseline and self.baseline not in self.arms:
-            raise ValueError(unknown("baseline arm", self.baseline, self.arms))
-        if len(axes := [axis for axis in AXES if getattr(self, axis)]) > 1:
-            raise ValueError(f"a study sweeps one kind of load, not both `{axes[0]}` and `{axes[1]}`")
-        if self.requests and self.duration_s:
-            raise ValueError("give `requests` or `duration_s`, not both")
-        if self.burstiness != 1 and self.arrival != "gamma":
-            raise ValueError("`burstiness` needs `arrival: gamma`")
-        if self.arrival != "poisson" and not self.request_rate:
-            raise ValueError("`arrival` needs `request_rate`")
-        for key in ("input_tokens", "input_tokens_stddev"):
-            if self.input_file and getattr(self, key):
-                raise ValueError(f"`input_file` gives the prompts, so `{key}` cannot apply")
-        self._check_sessions()
-        if self.most_users > MAX_USERS:
-            raise ValueError(f"{self.axis}: {self.most_users:,} is over the limit of {MAX_USERS:,}")
-        cells = len(self.arms) * len(self.levels) * len(self._inputs) * len(self._outputs)
-        if cells > MAX_CELLS:
-            raise ValueError(f"the study has {cells:,} cells, and the limit is {MAX_CELLS:,}")
-        for name, arm in self.resolved_arms.items():
-            self._check_arm(name, arm)
+        rules.check(self)
         return self
-
-    def _check_sessions(self) -> None:
-        given = self.given()
-        needed = ("users", "slo", *["context"] * (not self.trace)) if self.is_capacity else ()
-        if missing := [key for key in needed if key not in given]:
-            raise ValueError(f"a capacity study needs `{missing[0]}`")
-        unusable = dict.fromkeys(_SHAPE_KEYS, "a `trace`") if self.trace else {}
-        if self.is_capacity:
-            unusable |= dict.fromkeys(
-                [*_SHAPE_KEYS, *AXES, "requests", "warmup_requests", "cluster"], "a capacity study"
-            )
-        else:
-            keys = ["users", "max_users", "time_budget", *["sessions"] * (not self.trace)]
-            unusable |= dict.fromkeys(keys, "a sweep; it needs `notebook: capacity`")
-        if key := next((key for key in unusable if key in given), None):
-            raise ValueError(f"`{key}` does not apply to {unusable[key]}")
-        if self.is_capacity and self.most_users < (self.users or 0):
-            raise ValueError("`max_users` is below `users`")
-        if (
-            self.is_capacity
-            and not self.trace
-            and self.sessions.scale * self.sessions.system_tokens > 0.4 * (self.context or 0)
-        ):
-            raise ValueError("the system prompt takes over 40% of the `context`; lower `sessions.scale`")
-
-    def _check_arm(self, name: str, arm: Arm) -> None:
-        if not arm.model:
-            raise ValueError(f"`model` is required: the arm '{name}' has none")
-        if not arm.url and not re.match(r"[\w./~]", arm.model):
-            raise ValueError(f"'{arm.model}' is neither a folder nor the name of a Hub model")
-        if arm.context and self.longest_tokens > arm.context:
-            raise ValueError(
-                f"input plus output is {self.longest_tokens:,} tokens, "
-                f"more than the context of {arm.context:,} for the arm '{name}'"
-            )
-        if self.is_capacity and (arm.context or 0) < (self.context or 0):
-            raise ValueError(f"the arm '{name}' has a shorter `context` than the sessions grow to")
-        if arm.gpus and arm.tp and len(arm.gpus) != arm.tp:
-            raise ValueError(
-                f"the arm '{name}' has tp {arm.tp}, but `gpus` lists {len(arm.gpus)}; "
-                f"`gpus` holds indexes, such as {list(range(min(arm.tp, 8)))}"
-            )
 
     @cached_property
     def resolved_arms(self) -> dict[str, Arm]:
@@ -250,30 +172,30 @@ class Study(Shared):
         return self.is_capacity or bool(self.trace)
 
     @property
-    def _inputs(self) -> Sequence[int | None]:
+    def inputs(self) -> Sequence[int | None]:
         return self.input_tokens or [None if self.input_file or self._has_turns else DEFAULT_INPUT_TOKENS]
 
     @property
-    def _outputs(self) -> Sequence[int | None]:
+    def outputs(self) -> Sequence[int | None]:
         return self.output_tokens or [None if self.input_file or self._has_turns else DEFAULT_OUTPUT_TOKENS]
 
     @property
     def forces_length(self) -> bool:
         """The user's own prompts end when the model does, unless the study gives a length."""
-        return self._outputs != [None] or self._has_turns if self.force_length is None else self.force_length
+        return self.outputs != [None] or self._has_turns if self.force_length is None else self.force_length
 
     @property
     def longest_tokens(self) -> int:
         """Input plus output, as far as the study's own keys tell."""
-        means = sum(max(tokens or 0 for tokens in side) for side in (self._inputs, self._outputs))
+        means = sum(max(tokens or 0 for tokens in side) for side in (self.inputs, self.outputs))
         return means + int(MAX_DEVIATIONS * (self.input_tokens_stddev + self.output_tokens_stddev))
 
     @property
     def points(self) -> list[Point]:
         points = [
             Point(self.axis, level, input_tokens, output_tokens)
-            for input_tokens in self._inputs
-            for output_tokens in self._outputs
+            for input_tokens in self.inputs
+            for output_tokens in self.outputs
             for level in self.levels
         ]
         if self.smoke:

@@ -39,7 +39,10 @@ def describe(study: Study) -> str:
         notes = [*setup.notes, *launchable.command.notes, *filter(None, [setup.driver_problem]), *warnings]
         lines += ["", f"# {name}", *(f"#   {note}" for note in notes), text]
     if study.is_capacity and not study.smoke:
-        search = f"each arm's search starts at {count(study.users or 1, 'user')} and goes up to {study.most_users:,}"
+        search = (
+            f"each arm's search starts at {count(study.users or 1, 'user')} "
+            f"and goes up to {study.most_users:,}"
+        )
         budget = (
             f"at most the `time_budget` of {duration(study.time_budget)}"
             if study.time_budget

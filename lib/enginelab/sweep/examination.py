@@ -44,7 +44,10 @@ def timing_findings() -> Findings:
             f"with first tokens within {most.error_p99_ms:.2f} ms at p99",
         )
     if not (last := levels[-1]).is_accurate:
-        fault = f"first tokens were {last.error_p99_ms:.1f} ms off at p99, and sends {last.late_share:.0%} of a request late"
+        fault = (
+            f"first tokens were {last.error_p99_ms:.1f} ms off at p99, "
+            f"and sends {last.late_share:.0%} of a request late"
+        )
         yield Finding("ok" if accurate else "warning", f"at {last.streams:,} streams it fell behind: {fault}")
     if (processes := machine.cores() // 2) > 1:
         yield Finding("ok", f"a heavier cell spreads over up to {processes} processes")

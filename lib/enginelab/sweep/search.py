@@ -43,7 +43,10 @@ class Search:
         self._each_arm(self._narrow)
         self._confirm(lambda _: True)
         if self._starved:
-            note = f"The time budget of {duration(self._study.time_budget or 0)} ended the search; running again goes on with it."
+            note = (
+                f"The time budget of {duration(self._study.time_budget or 0)} "
+                "ended the search; running again goes on with it."
+            )
             self._ledger.manifest["notes"].append(note)
             self._ledger.save()
             self._runner.progress.say(note)

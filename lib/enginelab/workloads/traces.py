@@ -1,4 +1,4 @@
-"""Recorded traffic, known by its content: Weka's sessions, and the arrivals of Mooncake, Azure and BurstGPT."""
+"""Recorded traffic, known by its content: Weka's sessions, and Mooncake's, Azure's and BurstGPT's."""
 
 import math
 from collections.abc import Hashable, Iterator, Sequence

@@ -1,0 +1,44 @@
+# conda env create -f environment.yml && conda activate enginelab
+name: enginelab
+channels: [conda-forge, nodefaults]
+dependencies:
+  - python>=3.11
+  - aiohttp>=3.12,<4
+  - distributed>=2025.1
+  - editables>=0.5
+  - filelock>=3.16
+  - gguf>=0.17
+  - hatchling>=1.27
+  - huggingface_hub>=1.0
+  - ipykernel>=7
+  - jinja2>=3.1
+  - jupyterlab>=4.3
+  - matplotlib>=3.10
+  - mypy>=1.15
+  - nbconvert>=7.16
+  - numpy>=2
+  - nvidia-ml-py>=12.560
+  - orjson>=3.10
+  - pandas-stubs>=2.2
+  - pandas>=2.2
+  - papermill>=2.6
+  - pillow>=11
+  - prometheus_client>=0.21
+  - psutil>=6
+  - py-rattler>=0.20
+  - pyarrow>=18
+  - pydantic>=2.9
+  - pytest>=8.3
+  - pyyaml>=6
+  - rich>=13
+  - ruff>=0.12
+  - safetensors>=0.5
+  - scipy>=1.14
+  - seaborn>=0.13
+  - tokenizers>=0.22
+  - typer>=0.16
+  - types-psutil>=6
+  - types-pyyaml>=6
+  - pip
+  - pip:
+      - -e .
