@@ -64,5 +64,7 @@ ENGINE = Engine(
         "running": "llamacpp:requests_processing",
         "waiting": "llamacpp:requests_deferred",
         "prefix_hit_tokens": "llamacpp:prompt_tokens_cached_total",
+        "drafts": "llamacpp:spec_decode_num_drafts_total",
+        "accepted_tokens": "llamacpp:spec_decode_num_accepted_tokens_total",
     },
 )

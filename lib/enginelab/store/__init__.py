@@ -1,1 +1,1 @@
-"""Run directories. They hold raw observations only; docs/run-format.md describes every file."""
+"""Run directories. They hold raw observations only; docs/runs.md describes every file."""
