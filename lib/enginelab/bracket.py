@@ -45,7 +45,9 @@ class Bracket:
         if not self.trials:
             return target
         if fails_at == math.inf:
-            return min(most, max(target, 2 * holds)) if holds < most else None
+            # A load that was also missed once is near the limit.
+            step = holds if all(self.trials[holds]) else max(1, holds // 10)
+            return min(most, max(target, holds + step)) if holds < most else None
         if fails_at - holds <= max(1, holds // 10):
             return None
         return (holds + int(fails_at)) // 2

@@ -6,7 +6,7 @@ runtime: conda
 arms:
   llama.cpp: {engine: llama.cpp}
   ollama: {engine: ollama}
-  transformers: {engine: transformers}
+  transformers: {engine: transformers, dtype: float32}  # most CPUs only emulate bfloat16
 input_tokens: [32]
 output_tokens: [8, 24]
 concurrency: [1, 2, 4]

@@ -116,6 +116,8 @@ def limit(capacity: Capacity) -> str:
         )
         return f"{missed} with {figure(over['in_flight_mean'])} requests in flight on average{reused}"
     cache = f" against a cache of {capacity.cache[0]:,} ({capacity.cache[1]})" if capacity.cache else ""
+    if capacity.slots and capacity.slots < over["concurrency"]:
+        cache = f", but each needs one of the {count(capacity.slots, 'slot')}"
     text = (
         f"{missed}: the sessions no longer stay in the prefix cache. "
         f"They hold {over['working_set_tokens']:,.0f} tokens{cache}"

@@ -17,12 +17,15 @@ def caveats(run: Run) -> list[str]:
             f"{join(flagged['arm'].unique())}: "
             f"{'in one cell, for example, ' * (len(flagged) > 1)}{example['reason']}."
         )
+    notes: dict[str, list[str]] = {}
     formats: dict[str, list[str]] = {}
     for name, arm in run.arms.items():
-        lines += [f"{name}: {note}." for note in arm.notes]
+        for note in arm.notes:
+            notes.setdefault(note, []).append(name)
         kv_dtype = arm.settings.get("kv_dtype")
         if served := arm.fact("format"):
             formats.setdefault(f"{served}{f' with a {kv_dtype} cache' if kv_dtype else ''}", []).append(name)
+    lines += [f"{join(arms)}: {note}." for note, arms in notes.items()]
     if len(formats) > 1:
         lines.append(
             "The weights differ in format: "

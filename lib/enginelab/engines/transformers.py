@@ -36,6 +36,7 @@ ENGINE = Engine(
         "transformers 5.17.*",
         "python 3.12.*",
         "pytorch-cpu 2.13.*",
+        "torchvision * cpu*",  # for image processors
         "accelerate",
         "fastapi",
         "uvicorn",

@@ -91,7 +91,7 @@ def against_load(run: Run, metrics: dict[str, str], absent: str) -> View:
             if metric == "cached_share":
                 ideal = cells.groupby("level")["ideal_cached_share"].mean()
                 axes.plot(ideal.index, ideal, ":", color="0.3", linewidth=1)
-                axes.annotate("ideal", (ideal.index[-1], ideal.iloc[-1]), ha="right", va="bottom", fontsize=9)
+                axes.annotate("ideal", (ideal.index[0], ideal.iloc[0] + 0.01), va="bottom", fontsize=9)
                 axes.set(yscale="linear", ylim=(0, 1.08))
                 axes.yaxis.set_major_formatter(PercentFormatter(1))
             if (limit := run.slo.get(metric)) and limit < axes.get_ylim()[1]:

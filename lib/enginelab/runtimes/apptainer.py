@@ -47,6 +47,7 @@ class Apptainer:
         options = [
             "--cleanenv",
             "--no-eval",
+            "--no-privs",
             "--home",
             str(program.state_dir),
             *["--nv"] * bool(program.gpus),

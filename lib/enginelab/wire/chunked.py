@@ -14,8 +14,8 @@ class Chunked:
     def feed(self, data: bytes) -> bytes:
         if self._line:
             data, self._line = self._line + data, b""
-        parts, at, left = [], 0, self._left
-        while at < len(data) and not self.ended:
+        parts, at, left, size = [], 0, self._left, len(data)
+        while at < size and not self.ended:
             if not left:
                 if (end := data.find(b"\n", at)) < 0:
                     self._line = data[at:]
@@ -26,7 +26,8 @@ class Chunked:
                 self.ended = left == 2
             if left > 2:
                 parts.append(data[at : at + left - 2])
-            at, left = at + left, max(0, at + left - len(data))
+            at += left
+            left = at - size if at > size else 0
         self._left = left
         return b"".join(parts)
 

@@ -21,6 +21,8 @@ def _chat_body(model: str, request: Request) -> Json:
 
 
 def _generated(delta: Json) -> str:
+    if len(delta) == 1 and "content" in delta:
+        return delta["content"] or ""
     # Some servers fill both reasoning fields with the same text.
     text: str = delta.get("reasoning") or delta.get("reasoning_content") or ""
     text += delta.get("content") or ""
@@ -31,10 +33,11 @@ def _generated(delta: Json) -> str:
 
 
 def _parse(payload: Json) -> Event:
-    event = Event()
+    text, finish_reason = "", None
     for choice in payload.get("choices") or ():
-        event.text += choice.get("text") or _generated(choice.get("delta") or choice.get("message") or {})
-        event.finish_reason = choice.get("finish_reason") or event.finish_reason
+        text += choice.get("text") or _generated(choice.get("delta") or choice.get("message") or {})
+        finish_reason = choice.get("finish_reason") or finish_reason
+    event = Event(text, finish_reason)
     if usage := payload.get("usage"):
         event.input_tokens = token_count(usage.get("prompt_tokens"))
         event.output_tokens = token_count(usage.get("completion_tokens"))

@@ -112,12 +112,14 @@ class Reply:
     def _parse(self, payload: bytes) -> Event:
         try:
             document = orjson.loads(payload)
-            if isinstance(document, list) and len(document) == 1:  # as Inference Endpoints wrap TGI's reply
+            if type(document) is list and len(document) == 1:  # as Inference Endpoints wrap TGI's reply
                 document = document[0]
-            if message := error_message(document):
+            if ("error" in document or "detail" in document or "message" in document) and (
+                message := error_message(document)
+            ):
                 raise WireError(f"the server reported: {message}")
             event = self._dialect.parse(document)
-            if isinstance(event.text, str) and isinstance(event.finish_reason, str | None):
+            if type(event.text) is str and (event.finish_reason is None or type(event.finish_reason) is str):
                 return event
         except (ValueError, TypeError, AttributeError, LookupError):
             pass
