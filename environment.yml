@@ -36,7 +36,7 @@ dependencies:
   - scipy>=1.14
   - seaborn>=0.13
   - tokenizers>=0.22
-  - typer>=0.16
+  - typer>=0.19
   - types-psutil>=6
   - types-pyyaml>=6
   - pip

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from enginelab import resources
 from enginelab.engines import ENGINES
 from enginelab.runtimes import conda
 from enginelab.runtimes.program import OWNER_LABEL, ask
@@ -133,6 +134,15 @@ def test_a_killed_runner_leaves_no_container(client, out, tmp_path):
         for process in [runner, *ours]:
             process.kill()
     wait_for(lambda: not containers(), 60)
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can leave a file of another owner")
+def test_files_of_another_owner_are_handed_back(podman, out):
+    (folder := resources.cache_dir() / "state" / "llama.cpp").mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=folder) as file:
+        os.chown(file.name, 1234, 1234)
+        measure(in_container(out, "podman", concurrency=1))
+        assert Path(file.name).stat().st_uid == folder.stat().st_uid
 
 
 def test_clean_touches_only_ours(client):

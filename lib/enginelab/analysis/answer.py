@@ -74,13 +74,16 @@ def _deciding_point(points: Mapping[Point, Cells], *, under_slo: bool) -> Point:
     candidates = [point for point in points if point.order[:2] == longest]
     if under_slo:
         return max(candidates, key=lambda point: point.level)
+    candidates = [point for point in candidates if len(points[point]) > 1] or candidates
     return max(
         candidates, key=lambda point: pd.Series([0, *(cell[THROUGHPUT] for cell in points[point])]).max()
     )
 
 
 def _decision(run: Run, point: Point, verdict: Verdict, under_slo: bool) -> Answer:
-    where = f"at {point.load}{' within the SLO' * under_slo}"
+    lengths = run.cells[["asked_input_tokens", "asked_output_tokens"]].drop_duplicates()
+    load = point.load + f" ({point.lengths})" * (len(lengths) > 1)
+    where = f"at {load}{' within the SLO' * under_slo}"
     missed = "No arm meets the SLO at any load tried. " * (bool(run.slo) and not under_slo)
     details = [f"At {point}: {verdict.finding}"]
     if verdict.ranking and verdict.outcome == WINNER:
@@ -101,14 +104,13 @@ def _decision(run: Run, point: Point, verdict: Verdict, under_slo: bool) -> Answ
     if under_slo:
         only = f"Only {arm}" if len(run.arms) > 1 else arm
         return Answer(
-            f"{only} {'passes the checks and ' * (not run.cells['ranked'].all())}meets "
-            f"the SLO at {point.load}.",
+            f"{only} {'passes the checks and ' * (not run.cells['ranked'].all())}meets the SLO at {load}.",
             [],
             [arm],
             point,
         )
     headline = (
-        f"No comparison: only {arm} can be ranked at {point.load}."
+        f"No comparison: only {arm} can be ranked at {load}."
         if len(run.arms) > 1
         else f"{arm} was measured alone, so there is no ranking."
     )

@@ -11,14 +11,10 @@ def peak_in_flight(trial: Timed) -> int:
     return int((np.arange(1, len(sent_s) + 1) - np.searchsorted(end_s, sent_s, "right")).max(initial=0))
 
 
-def _tokens_between(trial: Timed, start_s: float, end_s: float) -> float:
-    return float(trial.event_tokens[(trial.event_s > start_s) & (trial.event_s <= end_s)].sum())
-
-
 def steady_state(trial: Timed, axis: str) -> tuple[float, float]:
     """Tokens and seconds, from when the load is all there until it starts to drain."""
     columns = trial.columns
-    if axis == "batch_size" or not len(trial.event_s):
+    if axis == "batch_size" or not columns["ok"].any():
         return 0, 0
     if axis == "request_rate":
         start_s, end_s = columns["end_s"].min(), columns["sent_s"].max()
@@ -26,15 +22,15 @@ def steady_state(trial: Timed, axis: str) -> tuple[float, float]:
         begun_s = columns["sent_s"] + np.nan_to_num(columns["ttft_ms"]) / 1e3
         start_s = pd.Series(begun_s).groupby(columns["user"]).min().max()
         end_s = pd.Series(columns["end_s"]).groupby(columns["user"]).max().min()
-    return (_tokens_between(trial, start_s, end_s), end_s - start_s) if end_s > start_s else (0, 0)
+    return (trial.tokens_between(start_s, end_s), end_s - start_s) if end_s > start_s else (0, 0)
 
 
 def decode_only(trial: Timed, axis: str) -> tuple[float, float]:
     """Tokens and seconds of each batch, from when its last member has its first token."""
     columns = trial.columns
-    if axis != "batch_size" or not len(trial.event_s) or pd.isna(columns["user"]).any():
+    if axis != "batch_size" or not columns["ok"].any() or pd.isna(columns["user"]).any():
         return 0, 0
-    start_s = pd.Series(columns["sent_s"] + columns["ttft_ms"] / 1e3).groupby(columns["user"]).max()
-    end_s = pd.Series(trial.event_s).groupby(trial.event_user).max()
-    decoding = trial.event_s > start_s.reindex(trial.event_user).to_numpy() + 1e-7
-    return float(trial.event_tokens[decoding].sum()), float((end_s - start_s).sum())
+    ok, batch = columns["ok"], columns["user"]
+    start_s = pd.Series(columns["sent_s"] + columns["ttft_ms"] / 1e3).groupby(batch).max()
+    end_s = pd.Series(columns["end_s"][ok]).groupby(batch[ok]).max()
+    return trial.tokens_between(start_s[batch].to_numpy() + 1e-7), float((end_s - start_s).sum())

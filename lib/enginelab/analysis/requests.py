@@ -1,6 +1,9 @@
 """A trial's raw records as the `requests` table. docs/metrics.md defines every figure."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -18,48 +21,56 @@ _COUNTS = [
 
 @dataclass(frozen=True)
 class Timed:
-    """One trial without its warm-up. Times are seconds from its first send."""
+    """One trial without its warm-up. Times in `columns` are seconds from its first send."""
 
     columns: dict[str, Any]
-    event_s: Floats  # of successful requests
-    event_tokens: Floats
-    event_user: NDArray[Any]
+    event_ns: list[NDArray[np.int64]]  # each request's, as views of the stored arrays
     origin_ns: int
+
+    def tokens_between(self, start_s: Floats | float, end_s: float = math.inf) -> float:
+        """Of successful requests, after `start_s`, which may be each one's own. Events share tokens evenly."""
+        ok, starts_s = self.columns["ok"], np.broadcast_to(start_s, len(self.event_ns))
+        total = 0.0
+        for index in np.flatnonzero(ok & (self.columns["events"] > 0)):
+            times_s = (self.event_ns[index] - self.origin_ns) / 1e9
+            before, until = np.searchsorted(times_s, (starts_s[index], end_s), "right")
+            total += self.columns["output_tokens"][index] * (until - before) / len(times_s)
+        return total
 
 
 def timed(trial: Trial) -> Timed:
-    table = trial.table.filter(pa.array(~trial.table["warmup"].to_numpy().astype(bool)))
+    measured = ~trial.table["warmup"].to_numpy().astype(bool)
+    table = trial.table.select(SCALARS.names).filter(pa.array(measured))
     columns = {name: table[name].to_numpy() for name in SCALARS.names if name != "warmup"}
     origin_ns = int(columns["sent_ns"].min()) if len(table) else 0
     due_s, sent_s, end_s = ((columns.pop(f"{name}_ns") - origin_ns) / 1e9 for name in ("due", "sent", "end"))
-    events = table["event_ns"].combine_chunks()
-    event_s = (events.flatten().to_numpy() - origin_ns) / 1e9
-    counts = events.value_lengths().to_numpy()
-    starts, ok = np.cumsum(counts) - counts, table["error"].is_null().to_numpy()
-    timeable = ok & (counts > 0)
-    first_s, last_s, stall_s = np.full((3, len(table)), np.nan)
-    first_s[timeable], last_s[timeable] = event_s[starts[timeable]], event_s[(starts + counts - 1)[timeable]]
-    if len(event_s):
-        gaps_s = np.diff(event_s, prepend=0)
-        gaps_s[starts[counts > 0]] = 0
-        stall_s[counts > 0] = np.maximum.reduceat(gaps_s, starts[counts > 0])
+    event_ns = list(compress(_events(trial.table["event_ns"]), measured))
+    counts, ok = np.array(list(map(len, event_ns)), dtype=int), table["error"].is_null().to_numpy()
+    first_s, last_s, stall_ms = np.full((3, len(table)), np.nan)
+    for index in np.flatnonzero(ok & (counts > 0)):
+        times_ns = event_ns[index]
+        first_s[index], last_s[index] = (times_ns[0] - origin_ns) / 1e9, (times_ns[-1] - origin_ns) / 1e9
+        stall_ms[index] = (times_ns[1:] - times_ns[:-1]).max(initial=0) / 1e6
     tokens, paced = columns["output_tokens"].astype(float), ok & (counts > 1)
     columns |= {
         "ok": ok,
         "ttft_ms": np.where(columns["streamed"].astype(bool), 1e3 * (first_s - sent_s), np.nan),
         "tpot_ms": 1e3 * (last_s - first_s) / np.where(paced & (tokens > 1), tokens - 1, np.nan),
         "latency_ms": 1e3 * (last_s - sent_s),
-        "stall_ms": np.where(paced & table["merged_events"].is_valid().to_numpy(), 1e3 * stall_s, np.nan),
+        # An imported request may have only its first and last events, and then no count of merged ones.
+        "stall_ms": np.where(paced & table["merged_events"].is_valid().to_numpy(), stall_ms, np.nan),
         "late_ms": 1e3 * np.maximum(0, sent_s - due_s),
         "sent_s": sent_s,
-        "end_s": np.where(timeable, last_s, end_s),
+        "end_s": np.where(np.isnan(last_s), end_s, last_s),
         "events": counts,
     }
-    kept = np.repeat(ok, counts)
-    tokens_each = np.repeat(tokens / np.maximum(counts, 1), counts)
-    return Timed(
-        columns, event_s[kept], tokens_each[kept], np.repeat(columns["user"], counts)[kept], origin_ns
-    )
+    return Timed(columns, event_ns, origin_ns)
+
+
+def _events(column: pa.ChunkedArray) -> Iterator[NDArray[np.int64]]:
+    for chunk in column.chunks:
+        values = chunk.values.to_numpy()
+        yield from (values[start:end] for start, end in pairwise(chunk.offsets.to_pylist()))
 
 
 def as_frame(parts: list[dict[str, Any]]) -> pd.DataFrame:

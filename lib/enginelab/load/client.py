@@ -103,8 +103,9 @@ class Client:
         async def hold() -> None:
             if gate:
                 await gate()
-            if due_ns and (wait_ns := due_ns - monotonic_ns()) > 0:
-                await asyncio.sleep(wait_ns / 1e9)
+            # The loop's timers fire up to a millisecond late, so the last one is spent yielding.
+            while due_ns and (wait_ns := due_ns - monotonic_ns()) > 0:
+                await asyncio.sleep(max(0, wait_ns / 1e9 - 1e-3))
 
         exchange = Exchange(Reply(self._dialect, request.max_tokens), hold)
         token = CURRENT.set(exchange)

@@ -25,6 +25,7 @@ _PAGE = """<!doctype html>
 </main></body>
 </html>
 """
+_PANEL_PX = 500  # a wider figure scrolls on a phone, where it would shrink past reading
 WORKBENCH = "workbench"  # the tag of cells that serve whoever runs the notebook, not the report's reader
 
 
@@ -57,11 +58,9 @@ def _output(output: Any) -> str:
     data = output.get("data", {})
     if "image/png" in data:
         about = output.metadata.get("image/png", {})
-        width = f' width="{int(about["width"])}"' if "width" in about else ""
-        return (
-            f'<img alt="{escape(about.get("alt", "A figure"))}"{width} '
-            f'src="data:image/png;base64,{data["image/png"].strip()}">'
-        )
+        width, alt = int(about.get("width", _PANEL_PX)), escape(about.get("alt", "A figure"))
+        image = f'<img alt="{alt}" width="{width}" src="data:image/png;base64,{data["image/png"].strip()}">'
+        return f'<div class="wide">{image}</div>' if width > _PANEL_PX else image
     if "text/html" in data:
         return f"<div>{data['text/html']}</div>"
     text = data.get("text/plain") or (output.get("name") == "stdout" and output.text)

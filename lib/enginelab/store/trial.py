@@ -74,13 +74,19 @@ class Trial:
                 self.table.replace_schema_metadata({_FACTS: json.dumps(self.facts)}),
                 scratch,
                 compression="zstd",
+                row_group_size=1024,  # coding a group takes several times its size
                 use_dictionary=SCALARS.names,
                 column_encoding={"event_ns.list.element": "DELTA_BINARY_PACKED"},
             )
 
     @classmethod
     def read(cls, path: Path) -> "Trial":
-        return cls(read_facts(path), _guarded(path, lambda: pq.ParquetFile(path).read()))
+        return cls(read_facts(path), _guarded(path, lambda: _read_table(path)))
+
+
+def _read_table(path: Path) -> pa.Table:
+    file = pq.ParquetFile(path)
+    return pa.Table.from_batches(file.iter_batches(1024, use_threads=False), file.schema_arrow)
 
 
 def read_facts(path: Path) -> dict[str, Any]:

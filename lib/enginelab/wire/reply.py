@@ -35,7 +35,7 @@ class Reply:
         self._size_bytes = 0
         self._last_read_ns = 0
         # Generous, since a server may split a token over events; it only has to stop an endless stream.
-        self._max_events = 16 * max_tokens + 4096
+        self._max_events = 8 * max_tokens + 256
 
     @property
     def text(self) -> str:
