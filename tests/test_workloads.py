@@ -97,6 +97,7 @@ def test_synthetic_images_have_their_size_and_never_repeat():
             "a.json",
         ),
         ('id,Prompt\r\n1,What is this?\r\n,\r\n2,"Say ""é"", then; stop"\r\n', "a.csv"),
+        ('id, text\n1, What is this?\n2, "Say ""é"", then; stop"\n', "a.csv"),
         ('sep=;\nid;text\n1;What is this?\n2;"Say ""é"", then; stop"\n', "a.csv"),
     ],
 )
@@ -129,6 +130,8 @@ def test_images_are_found_beside_the_file_and_typed_by_content(read, tmp_path):
         ('{"text": "a", "image": "a.jsonl"}', "a.jsonl", "not a whole image"),
         ('{"question": "a"}', "a.jsonl", "line 1: expected `text`"),
         ('{"text": "a", "prompt": "b"}', "a.jsonl", "differ"),
+        ('{"text": "a", "max_tokens": NaN}', "a.jsonl", "whole number"),
+        ("text;max_tokens\na;3.000\n", "a.csv", "whole number"),
         ('{"text": ""}', "a.jsonl", "empty"),
         ('{"text": "\\ud83d"}', "a.jsonl", "surrogate"),
         ("text\nHello, world\n", "a.csv", "line 2: 2 fields"),

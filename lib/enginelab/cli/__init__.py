@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs as it runs, so that the quick ones start at once."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -34,6 +35,8 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs ignoring it
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # an ASCII locale must not cost the result
     gc.set_threshold(50_000)  # importing makes many objects and no garbage
     try:
         app(prog_name="enginelab")

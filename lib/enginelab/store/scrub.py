@@ -55,6 +55,7 @@ def _scrubber(manifest: dict[str, Any], launches: list[dict[str, Any]]) -> Calla
     def scrub(text: str) -> str:
         for host, alias in names.items():
             text = re.sub(rf"(?<![\w.-]){re.escape(host)}(?![\w-]|\.\w)", alias, text, flags=re.IGNORECASE)
+        text = re.sub(r"ssh-ed25519 \S+", "ssh-ed25519 hidden", text)  # Ollama logs its identity
         return re.sub(rf"(?<![\w.-])(?:{home})", "~", text)
 
     return scrub

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from enginelab.errors import InputError
 from enginelab.wire.dialect import Json
 from enginelab.workloads import images
-from enginelab.workloads.rows import read_rows
+from enginelab.workloads.rows import read_rows, token_count
 
 MAX_TOTAL_IMAGE_BYTES = 4 << 30
 _TEXT = ("text", "prompt", "text_input")
@@ -83,7 +84,7 @@ class _Pictures:
 
 def _one_of(row: Json, names: tuple[str, ...]) -> Any:
     given = [name for name in names if row.get(name) not in (None, "", [])]
-    if any(row[name] != row[given[0]] for name in given):
+    if any(row[name] != row[given[0]] for name in given[1:]):
         raise InputError(f"`{given[0]}` and `{given[1]}` differ; keep one of them")
     return row[given[0]] if given else None
 
@@ -116,9 +117,12 @@ def _prompt(where: str, row: Any, pictures: _Pictures) -> OwnPrompt | None:
 
 
 def _length(value: Any) -> int | None:
-    if value is not None and not re.fullmatch(r"[1-9]\d{0,6}(\.0)?", str(value).strip()):
-        raise InputError(f"the output length must be a whole number above 0, not {value!r:.60}")
-    return None if value is None else int(float(value))
+    if value is None:
+        return None
+    with suppress(ValueError):
+        if tokens := token_count(value):
+            return tokens
+    raise InputError(f"the output length must be a whole number above 0, not {value!r:.60}")
 
 
 def _turns(turns: Any) -> list[Json]:

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,22 @@ def read_json_rows(path: Path) -> list[Row]:
     if not (rows := list(_json(path, userfiles.read_text(path, MAX_FILE_BYTES)))):
         raise InputError(f"{path} is empty")
     return rows
+
+
+def amount(value: Any) -> float:
+    try:
+        if not isinstance(value, bool) and 0 <= (number := float(value)) < math.inf:
+            return number
+    except (ValueError, TypeError):
+        pass
+    raise ValueError(f"expected a number of 0 or more, not {value!r:.40}")
+
+
+def token_count(value: Any) -> int:
+    # "3.000" is three thousand in much of the world.
+    if (number := amount(value)) % 1 or number > 1 << 24 or str(value).strip().endswith(".000"):
+        raise ValueError(f"{value!r:.40} is not a count of tokens")
+    return int(number)
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -79,7 +96,7 @@ def _table(path: Path, text: str) -> Iterator[Row]:
     ]
     if len(set(named := [name.lower() for name in names if name])) < len(named):
         raise InputError(f"{path}, line {skipped + 1}: two columns have the same name")
-    reader = csv.reader(stream, delimiter=delimiter, strict=True)
+    reader = csv.reader(stream, delimiter=delimiter, strict=True, skipinitialspace=f"{delimiter} " in header)
     while True:
         where = f"{path}, line {skipped + reader.line_num + 2}"
         try:

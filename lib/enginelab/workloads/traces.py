@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from enginelab.errors import InputError
-from enginelab.workloads.rows import Row, read_rows
+from enginelab.workloads.rows import Row, amount, read_rows, token_count
 from enginelab.workloads.turns import Block, Turn
 
 _MOONCAKE_BLOCK_TOKENS = 512
@@ -60,21 +60,6 @@ def _lowered(row: Row) -> dict[str, Any]:
     return {key.strip().lower().replace(" ", "").replace("_", ""): value for key, value in row.items()}
 
 
-def _number(value: Any) -> float:
-    try:
-        if not isinstance(value, bool) and 0 <= (number := float(value)) < math.inf:
-            return number
-    except (ValueError, TypeError):
-        pass
-    raise ValueError(f"expected a number of 0 or more, not {value!r:.40}")
-
-
-def _tokens(value: Any) -> int:
-    if (number := _number(value)) % 1 or number > 1 << 24:
-        raise ValueError(f"{value!r:.40} is not a count of tokens")
-    return int(number)
-
-
 def _azure_s(text: str) -> float:
     try:
         stamp = datetime.fromisoformat(text.strip())
@@ -99,33 +84,33 @@ class _Reader:
             self.arrivals += turns
         elif "inputlength" in row:
             blocks = self._hashed(
-                row.get("hashids") or (), "", _MOONCAKE_BLOCK_TOKENS, _tokens(row["inputlength"]), number
+                row.get("hashids") or (), "", _MOONCAKE_BLOCK_TOKENS, token_count(row["inputlength"]), number
             )
-            self.arrivals += self._turn(blocks, row["outputlength"], _number(row["timestamp"]) / 1e3)
+            self.arrivals += self._turn(blocks, row["outputlength"], amount(row["timestamp"]) / 1e3)
         elif "contexttokens" in row:
-            blocks = self._hashed((), "", 1, _tokens(row["contexttokens"]), number)
+            blocks = self._hashed((), "", 1, token_count(row["contexttokens"]), number)
             self.arrivals += self._turn(blocks, row["generatedtokens"], _azure_s(row["timestamp"]))
         else:
             self.arrivals += self._turn(
-                self._burstgpt(number, row), row["responsetokens"], _number(row["timestamp"])
+                self._burstgpt(number, row), row["responsetokens"], amount(row["timestamp"])
             )
 
     def _weka(self, number: int, session: dict[str, Any], requests: Any, start_s: float) -> Iterator[Turn]:
         """A sub-agent's requests join its parent's, in the order of time."""
         scope = "" if session.get("hashidscope") == "global" else f"{number}/"
         for request in map(_lowered, requests):
-            at_s = start_s + _number(request["t"])
+            at_s = start_s + amount(request["t"])
             if "requests" in request:
                 yield from self._weka(number, session, request["requests"], at_s)
                 continue
-            size, tail = _tokens(session.get("blocksize", 64)), (number, at_s)
-            blocks = self._hashed(request.get("hashids") or (), scope, size, _tokens(request["in"]), tail)
-            think_s = self._scale * _number(request.get("thinktime") or 0)
+            size, tail = token_count(session.get("blocksize", 64)), (number, at_s)
+            blocks = self._hashed(request.get("hashids") or (), scope, size, token_count(request["in"]), tail)
+            think_s = self._scale * amount(request.get("thinktime") or 0)
             yield from (replace(turn, think_s=think_s) for turn in self._turn(blocks, request["out"], at_s))
 
     def _burstgpt(self, number: int, row: dict[str, Any]) -> tuple[Block, ...]:
         """A longer request in the same conversation extends the last one."""
-        blocks = self._hashed((), "", 1, _tokens(row["requesttokens"]), number)
+        blocks = self._hashed((), "", 1, token_count(row["requesttokens"]), number)
         if blocks and (session := str(row.get("sessionid") or "").strip()):
             history = self._histories.get(session, ())
             if (new_tokens := blocks[0][1] - sum(tokens for _, tokens in history)) > 0:
@@ -145,10 +130,10 @@ class _Reader:
         return tuple(blocks)
 
     def _turn(self, blocks: tuple[Block, ...], output: Any, at_s: float) -> list[Turn]:
-        if not blocks or not _tokens(output):
+        if not blocks or not token_count(output):
             self.empty += 1
             return []
-        turn = Turn(blocks, max(1, round(self._scale * _tokens(output))), at_s=self._scale * at_s)
+        turn = Turn(blocks, max(1, round(self._scale * token_count(output))), at_s=self._scale * at_s)
         if self._context and turn.tokens + turn.output_tokens > (room := max(2, self._context - 16)):
             self.cut += 1
             output_tokens = min(turn.output_tokens, room // 2)
