@@ -10,7 +10,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import yaml
 from accuracy import metronome
 from tools import MODEL
@@ -40,12 +39,14 @@ def enginelab(words: str) -> tuple[float, float]:
 
 def open_loop(folder: Path) -> None:
     with metronome(100, 10) as url:
-        enginelab(
-            f"profile -u {url} -m {MODEL} --request-rate 500 --request-count "
-            f"5000 --isl 128 --osl 8 --no-report --out {folder}"
-        )
-    p50, p99 = np.percentile(load_run(folder).requests["late_ms"], [50, 99])
-    print(f"Open loop at 500 a second, 8 tokens each: sends {p50:.2f} ms late at p50, {p99:.2f} ms at p99")
+        words = "--request-rate 500 --request-count 5000 --repeats 5 --isl 128 --osl 8"
+        enginelab(f"profile -u {url} -m {MODEL} {words} --no-report --out {folder}")
+    late_ms = load_run(folder).requests.groupby("repeat")["late_ms"]
+    p50, p99 = (late_ms.quantile(rank) for rank in (0.5, 0.99))
+    print(
+        f"Open loop at 500 a second, medians of 5: sends {p50.median():.2f} ms late at p50, "
+        f"{p99.median():.2f} ms at p99 ({p99.min():.2f} to {p99.max():.2f})"
+    )
 
 
 def between_cells(folder: Path) -> None:

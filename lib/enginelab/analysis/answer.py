@@ -182,9 +182,9 @@ def _elsewhere(run: Run, metric: str, point: Point) -> list[str]:
     others = [
         row for row in run.verdicts.to_dict("records") if Point.of(row) == point and row["outcome"] == WINNER
     ]
-    leads = [
-        f"{row['winner']} has the best {label(row['metric'])}"
-        for row in others
-        if row["metric"] in ("ttft_p50_ms", "tpot_p50_ms")
-    ]
+    best: dict[str, list[str]] = {}
+    for row in others:
+        if row["metric"] in ("ttft_p50_ms", "tpot_p50_ms"):
+            best.setdefault(row["winner"], []).append(label(row["metric"]))
+    leads = [f"{arm} has the best {join(metrics)}" for arm, metrics in best.items()]
     return [*lines, f"At {point.load}, {join(leads)}."] if leads else lines

@@ -5,11 +5,14 @@ from enginelab.text import join
 
 
 def caveats(run: Run) -> list[str]:
-    lines = []
+    faults: dict[str, list[str]] = {}
     for unranked, cells in run.cells[~run.cells["ranked"]].groupby("arm", sort=False):
         total = (run.cells["arm"] == unranked).sum()
         where = "" if len(cells) == total else f" at {len(cells)} of {total} load points"
-        lines.append(f"{unranked!s} is not ranked{where}: {cells['not_ranked_because'].iloc[-1]}.")
+        faults.setdefault(f"{where}: {cells['not_ranked_because'].iloc[-1]}", []).append(str(unranked))
+    lines = [
+        f"{join(arms)} {'is' if len(arms) == 1 else 'are'} not ranked{why}." for why, arms in faults.items()
+    ]
     lesser = run.checks[~run.checks["material"].astype(bool)]
     for _, flagged in lesser.groupby("flag", sort=False):
         example = flagged.iloc[-1]

@@ -103,9 +103,9 @@ class Client:
         async def hold() -> None:
             if gate:
                 await gate()
-            # The loop's timers fire up to a millisecond late, so the last one is spent yielding.
+            # The loop's timers fire up to a millisecond late, so the last half is spent yielding.
             while due_ns and (wait_ns := due_ns - monotonic_ns()) > 0:
-                await asyncio.sleep(max(0, wait_ns / 1e9 - 1e-3))
+                await asyncio.sleep(max(0, wait_ns / 1e9 - 5e-4))
 
         exchange = Exchange(Reply(self._dialect, request.max_tokens), hold)
         token = CURRENT.set(exchange)

@@ -39,14 +39,18 @@ def grid_table(run: Run) -> markup.Html:
 def _heat_maps(rows: list[dict[str, Any]], title: str, **options: Any) -> View:
     view = View()
     frame = pd.DataFrame(rows)
+    points: list[Point] = sorted(frame["point"], key=lambda point: point.order)
+    columns, levels = (
+        list(dict.fromkeys(point.lengths for point in points)),
+        sorted({point.level for point in points}),
+    )
     for arm, own in list(frame.groupby("arm", sort=False))[:MAX_PANELS]:
-        points: list[Point] = sorted(own["point"], key=lambda point: point.order)
         own = own.assign(
             level=[point.level for point in own["point"]], lengths=[point.lengths for point in own["point"]]
         )
-        columns = list(dict.fromkeys(point.lengths for point in points))
         values, texts = (
-            own.pivot(index="level", columns="lengths", values=name)[columns] for name in ("value", "text")
+            own.pivot(index="level", columns="lengths", values=name).reindex(index=levels, columns=columns)
+            for name in ("value", "text")
         )
         with view.figure(f"{title} of {arm}", max(2.6, 1.4 + 0.4 * len(values))) as panel:
             axes = sns.heatmap(
