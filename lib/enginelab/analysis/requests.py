@@ -28,7 +28,7 @@ class Timed:
     origin_ns: int
 
     def tokens_between(self, start_s: Floats | float, end_s: float = math.inf) -> float:
-        """Of successful requests, after `start_s`, which may be each one's own. Events share tokens evenly."""
+        """Of successful requests, after `start_s` (one, or each one's own). Events share tokens evenly."""
         ok, starts_s = self.columns["ok"], np.broadcast_to(start_s, len(self.event_ns))
         total = 0.0
         for index in np.flatnonzero(ok & (self.columns["events"] > 0)):
