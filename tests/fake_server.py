@@ -234,12 +234,13 @@ class Loop:
         fake.url = f"http{'s' if ssl else ''}://127.0.0.1:{runner.addresses[0][1]}"
         return fake
 
-    def script(self, steps):
+    def script(self, steps, unasked=False):
         """Answers any request with these steps: bytes are written, and numbers are slept."""
 
         async def answer(reader, writer):
             try:
-                await reader.readuntil(b"}")
+                if not unasked:
+                    await reader.readuntil(b"}")
                 for step in steps() if callable(steps) else steps:
                     if isinstance(step, bytes):
                         writer.write(step)

@@ -37,6 +37,11 @@ def send(url, tokens=8, **options):
     return drive(url, lambda client: client.send(Request("one two", tokens)), **options)
 
 
+def send_later(url, prompt="one two", **options):
+    due_ns = time.monotonic_ns() + 300_000_000
+    return drive(url, lambda client: client.send(Request(prompt, 8), due_ns=due_ns), **options)
+
+
 @pytest.mark.parametrize("users", [128, 1000])
 def test_the_server_sees_every_stream_at_once(serve, users):
     fake = serve(ttft_s=users / 200)
@@ -160,8 +165,9 @@ def test_https(serve, tmp_path, monkeypatch):
     monkeypatch.setattr(
         "aiohttp.connector._SSL_CONTEXT_VERIFIED", ssl.create_default_context(cafile=certificate)
     )
-    record = send(url, api_key="k")
-    assert (record.error, record.output_tokens, record.clock) == (None, 8, "kernel")
+    for record in (send(url, api_key="k"), send_later(url, api_key="k")):
+        assert (record.error, record.output_tokens, record.clock) == (None, 8, "kernel")
+        assert record.sent_ns >= record.due_ns
 
 
 @pytest.mark.parametrize(
@@ -189,7 +195,42 @@ def test_an_open_loop_does_not_wait_for_the_server(serve):
         lambda client: open_loop(client, repeat(Request("hi", 1)), 100, arrival="constant", duration_s=0.2),
     )
     assert len(records) == fake.peak == 20
-    assert all(record.sent_ns >= record.due_ns - 1_000_000 for record in records)
+    assert all(record.sent_ns >= record.due_ns for record in records)
+
+
+def test_a_request_that_waits_for_its_time_arrives_whole(serve):
+    record = send_later(serve().url, "word " * 2_000_000)  # more than a socket's buffer
+    assert (record.error, record.input_tokens) == (None, 2_000_000)
+    assert record.sent_ns >= record.due_ns
+
+
+def test_requests_leave_in_the_order_due_and_a_cancelled_one_never(serve):
+    fake = serve()
+
+    async def load(client):
+        now_ns = time.monotonic_ns()
+        sends = {
+            ms: asyncio.create_task(client.send(Request(f"at {ms}", 1), due_ns=now_ns + ms * 10**6))
+            for ms in (900, 700, 500)
+        }
+        await asyncio.sleep(0.1)
+        sends.pop(700).cancel()
+        await asyncio.gather(*sends.values())
+
+    drive(fake.url, load)
+    assert fake.prompts(1) == ["at 500", "at 900"]
+
+
+@pytest.mark.parametrize(
+    ("steps", "cause"),
+    [
+        ([0.05], "broke"),
+        ([0.05, b"HTTP/1.1 503 Busy\r\nContent-Length: 0\r\n\r\n"], "HTTP 503"),
+        ([0.05, HEAD, LAST], "before the request was sent"),
+    ],
+)
+def test_a_server_that_acts_before_it_is_asked_fails_the_request(servers, steps, cause):
+    assert cause in send_later(servers.script(steps, unasked=True)).error
 
 
 def test_a_batch_waits_for_the_last(serve):

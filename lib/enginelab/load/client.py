@@ -1,6 +1,5 @@
 """Send one request and time it. A fault comes back in the record: nothing is retried or raised."""
 
-import asyncio
 import fcntl
 import hashlib
 import os
@@ -19,6 +18,7 @@ import orjson
 from enginelab.load.backlog import Backlog
 from enginelab.load.clock import ask_for_stamps
 from enginelab.load.connection import CURRENT, Exchange, StampedConnector
+from enginelab.load.departures import Departures
 from enginelab.load.record import SILENCE, Record
 from enginelab.load.silence import SilenceWatch
 from enginelab.load.turnstile import Turnstile
@@ -72,8 +72,9 @@ class Client:
             headers["Authorization"] = f"Bearer {self._api_key}"
         self._backlog = Backlog() if sys.platform == "linux" else None
         self._turnstile = Turnstile(_SETUPS_A_PASS)
+        self._departures = Departures()
         self._session = aiohttp.ClientSession(
-            connector=StampedConnector(self._backlog),
+            connector=StampedConnector(self._backlog, self._departures),
             headers=headers | self._headers,
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_TIMEOUT_S),
@@ -81,6 +82,7 @@ class Client:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._departures.close()
         await self._session.close()
         self._stamp_holder.close()
         if self._backlog:
@@ -98,23 +100,16 @@ class Client:
             raise ValueError(f"{self._dialect.path} takes no images; use the chat API")
         began_ns = monotonic_ns()
         await self._turnstile.enter()
+        self._departures.send_due()
         payload = orjson.dumps(_merged(self._dialect.body(self._model, request), self._extra_body))
-
-        async def hold() -> None:
-            if gate:
-                await gate()
-            # The loop's timers fire up to a millisecond late, so the last half is spent yielding.
-            while due_ns and (wait_ns := due_ns - monotonic_ns()) > 0:
-                await asyncio.sleep(max(0, wait_ns / 1e9 - 5e-4))
-
-        exchange = Exchange(Reply(self._dialect, request.max_tokens), hold)
+        exchange = Exchange(Reply(self._dialect, request.max_tokens), due_ns or began_ns, gate)
         token = CURRENT.set(exchange)
         try:
-            broken = await self._exchange(exchange, payload, max(began_ns, due_ns or 0))
+            broken = await self._exchange(exchange, payload, max(began_ns, exchange.due_ns))
         finally:
             CURRENT.reset(token)
         exchange.reply.close(broken)
-        return self._record(request, exchange, due_ns or began_ns)
+        return self._record(request, exchange)
 
     async def _exchange(self, exchange: Exchange, payload: bytes, since_ns: int) -> str | None:
         """Returns why the connection broke, if it did."""
@@ -136,13 +131,13 @@ class Client:
             silence.cancel()
         return None
 
-    def _record(self, request: Request, exchange: Exchange, due_ns: int) -> Record:
+    def _record(self, request: Request, exchange: Exchange) -> Record:
         reply, sock, text = exchange.reply, exchange.socket, exchange.reply.text
         if self._dialect.bare:
             text = text.removeprefix(request.prompt)
-        sent_ns = (sock and sock.sent_ns) or due_ns
+        sent_ns = (sock and sock.sent_ns) or exchange.due_ns
         record = Record(
-            due_ns=due_ns,
+            due_ns=exchange.due_ns,
             sent_ns=sent_ns,
             end_ns=max(sent_ns, sock.arrived_ns if sock and not reply.error else monotonic_ns()),
             event_ns=reply.event_ns,

@@ -57,7 +57,7 @@ class StampedSocket(socket.socket):
     def __init__(self, family: int, kind: int, proto: int, wall: WallClock) -> None:
         super().__init__(family, kind, proto)
         ask_for_stamps(self)
-        self.armed = False  # set once any TLS handshake is over
+        self.armed = False  # the next write is the request's, not a TLS handshake's
         self.sent_ns: int | None = None
         self.arrived_ns = 0
         self.kernel_stamps = True

@@ -1,10 +1,11 @@
 """The hooks that tie aiohttp to the socket's clock. Only this file touches aiohttp's internals."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
+from time import monotonic_ns
 from typing import Any
 
 import aiohttp
@@ -13,6 +14,7 @@ from aiohttp.connector import Connection
 
 from enginelab.load.backlog import Backlog
 from enginelab.load.clock import StampedSocket, WallClock
+from enginelab.load.departures import Departures
 from enginelab.wire.chunked import Chunked
 from enginelab.wire.framing import WireError
 from enginelab.wire.reply import Reply
@@ -23,13 +25,39 @@ class Exchange:
     """One request on a connection of its own."""
 
     reply: Reply
-    hold: Callable[[], Awaitable[None]]  # awaited once connected, before the first byte is written
+    due_ns: int  # of the first byte
+    gate: Callable[[], Awaitable[object]] | None  # awaited once connected
     sockets: dict[int, StampedSocket] = field(default_factory=dict)  # one for each address tried
     socket: StampedSocket | None = None
 
 
 # aiohttp makes the socket and the protocol inside the requesting task, so they find their exchange here.
 CURRENT: ContextVar[Exchange] = ContextVar("exchange")
+
+
+class _HeldTransport:
+    """Takes the place of a protocol's transport, and keeps what aiohttp writes until `release`."""
+
+    def __init__(self, protocol: Any, sock: StampedSocket) -> None:
+        self._protocol, self._transport, self._socket = protocol, protocol.transport, sock
+        self._held: list[bytes] = []
+        protocol.transport = self
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        self._held.append(data)
+
+    def writelines(self, parts: Iterable[bytes]) -> None:
+        self._held.extend(parts)
+
+    def release(self) -> None:
+        if self._protocol.transport is self:
+            self._protocol.transport = self._transport
+        if not self._transport.is_closing():
+            self._socket.armed = True
+            self._transport.write(b"".join(self._held))
 
 
 class _Handler(ResponseHandler):
@@ -39,10 +67,13 @@ class _Handler(ResponseHandler):
     token than everything else here together.
     """
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, backlog: Backlog | None) -> None:
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, backlog: Backlog | None, departures: Departures
+    ) -> None:
         super().__init__(loop)
         self._exchange = CURRENT.get()
         self._backlog = backlog
+        self._send_due = departures.send_due
         self._descriptor: int | None = None  # while the backlog reads it
         self._head_tail = b""
         self._body: aiohttp.StreamReader | None = None
@@ -53,12 +84,16 @@ class _Handler(ResponseHandler):
         message, body = data
         if message.code >= 200:
             self._body = body
-            self._exchange.reply.begin(message.code, message.headers)
+            reply, sock = self._exchange.reply, self._exchange.socket
+            reply.begin(message.code, message.headers)
+            if message.code == 200 and not (sock and sock.sent_ns):
+                reply.fail("the server answered before the request was sent")
             if message.chunked and not message.compression and not body.at_eof():
                 self._chunked = Chunked()
         super().feed_data(data, size)
 
     def data_received(self, data: bytes) -> None:
+        self._send_due()
         reply, sock = self._exchange.reply, self._exchange.socket
         while data and self._body is None:
             data = self._read_head(data)
@@ -83,6 +118,7 @@ class _Handler(ResponseHandler):
             super().resume_reading(*args, **options)
 
     def connection_lost(self, exc: BaseException | None) -> None:
+        self._send_due()
         if self._backlog and self._descriptor is not None:
             self._backlog.remove(self._descriptor)
         super().connection_lost(exc)
@@ -136,13 +172,17 @@ class StampedConnector(aiohttp.TCPConnector):
     would fail through no fault of the engine. Connecting happens before `sent`, so it is in no latency.
     """
 
-    def __init__(self, backlog: Backlog | None) -> None:
+    def __init__(self, backlog: Backlog | None, departures: Departures) -> None:
         super().__init__(limit=0, force_close=True, ttl_dns_cache=None, socket_factory=self._new_socket)
-        factory: Any = partial(_Handler, loop=asyncio.get_running_loop(), backlog=backlog)
+        factory: Any = partial(
+            _Handler, loop=asyncio.get_running_loop(), backlog=backlog, departures=departures
+        )
         self._factory = factory
         self._wall = WallClock()
+        self._departures = departures
 
     def _new_socket(self, address: aiohttp.AddrInfoType) -> StampedSocket:
+        self._departures.send_due()
         sock = StampedSocket(*address[:3], self._wall)
         CURRENT.get().sockets[sock.fileno()] = sock
         return sock
@@ -154,9 +194,16 @@ class StampedConnector(aiohttp.TCPConnector):
             if connection.transport is None or connection.transport.is_closing():
                 raise aiohttp.ServerDisconnectedError
             exchange.socket = exchange.sockets[connection.transport.get_extra_info("socket").fileno()]
-            await exchange.hold()
+            if exchange.gate:
+                await exchange.gate()
         except BaseException:
             connection.close()
             raise
-        exchange.socket.armed = True
+        self._departures.send_due()
+        if exchange.due_ns > monotonic_ns() and connection.transport:
+            self._departures.add(
+                exchange.due_ns, _HeldTransport(connection.protocol, exchange.socket).release
+            )
+        else:
+            exchange.socket.armed = True
         return connection
