@@ -116,7 +116,7 @@ def test_runs_are_compared_and_their_differences_named(tmp_path):
         launch={"version": "0.2"},
     )
     run = combine([old, new])
-    assert throughput_verdict(run)["winner"] == "new: v"
+    assert throughput_verdict(run)["winner"] == "v (new)"
     assert [row[""] for row in run.manifest["differences"]] == ["Hardware", "Engines", "arms.v.kv_dtype"]
     assert "The runs differ in hardware" in decide(run).caveats[-1]
     cli("import", *(DATA / "peer-results").iterdir(), "--out", tmp_path / "theirs")

@@ -93,6 +93,16 @@ def test_the_size_is_of_a_whole_checkpoint_and_one_copy(folder):
     assert size() == 9000
 
 
+def test_without_the_hub_a_bundled_shape_stands_in(run, monkeypatch):
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_, **__: 1 / 0)
+    assert json.loads(run("--json --model meta-llama/Llama-3.1-8B")) == json.loads(run("--json"))
+    assert "65,536 bytes" in run("--model Qwen/Qwen3.6-27B-FP8 --quantization fp8")
+    for model in ("Qwen/Qwen3.6-27B-FP8", "someone/unheard-of"):
+        with pytest.raises(InputError, match="the Hub gave no config"):
+            run(f"--model {model}")
+
+
 def test_a_silent_hub_is_given_up_on(monkeypatch):
     over = threading.Event()
     monkeypatch.setattr(configs, "HUB_DEADLINE_S", 0.1)

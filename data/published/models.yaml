@@ -1,4 +1,4 @@
-# The shapes that the audit needs with no network, in the keys of a config.json. They are from the
+# The shapes that the audit and `plan` need with no network, in the keys of a config.json. They are from the
 # publishers' configs, as copied in github.com/ai-dynamo/aiconfigurator at 095f58a.
 # Llama 3 is taken to have the shapes of Llama 3.1; its own configs were not read.
 - names: [Llama-3.1-8B, Llama-3-8B]

@@ -21,13 +21,11 @@ def _labels(paths: Sequence[Path]) -> list[str]:
         raise InputError("the same run is named twice")
     names = Counter(path.name for path in paths)
     labels = [f"{path.parent.name}/{path.name}" if names[path.name] > 1 else path.name for path in paths]
-    return (
-        labels if len(set(labels)) == len(labels) else [f"{name} ({n})" for n, name in enumerate(labels, 1)]
-    )
+    return labels if len(set(labels)) == len(labels) else [f"{name} #{n}" for n, name in enumerate(labels, 1)]
 
 
 def combine(paths: Sequence[Path]) -> Run:
-    """Each arm is named after its run. All are held to one SLO: the first that any of them states."""
+    """Each arm's name gains its run's. All are held to one SLO: the first that any of them states."""
     paths = [path.absolute() for path in paths]
     studies = [RunDirectory(path).manifest()["study"] for path in paths]
     slo: dict[str, float] = next((study["slo"] for study in studies if study.get("slo")), {})
@@ -35,7 +33,9 @@ def combine(paths: Sequence[Path]) -> Run:
 
     def stacked(table: str) -> pd.DataFrame:
         frames: list[pd.DataFrame] = [
-            frame.assign(run=label, **{key: f"{label}: " + frame[key].astype(str) for key in ("cell", "arm")})
+            frame.assign(
+                run=label, **{key: frame[key].astype(str) + f" ({label})" for key in ("cell", "arm")}
+            )
             for label, run in runs.items()
             for frame in [getattr(run, table)]
         ]
@@ -56,7 +56,7 @@ def combine(paths: Sequence[Path]) -> Run:
         "notes": notes,
         "differences": differing.rename_axis("").reset_index().to_dict("records"),
     }
-    arms = {f"{label}: {name}": arm for label, run in runs.items() for name, arm in run.arms.items()}
+    arms = {f"{name} ({label})": arm for label, run in runs.items() for name, arm in run.arms.items()}
     tables = {name: stacked(name) for name in ("requests", "trials", "cells", "checks", "samples")}
     return _with_equal_work(Run(paths[0].parent, manifest, arms, slo=slo, **tables))
 

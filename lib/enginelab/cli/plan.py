@@ -1,12 +1,14 @@
 """The `plan` command."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from enginelab.errors import InputError
+from enginelab.weights.config import HubError, ModelConfig, read_config
 
 
 def plan(
@@ -29,7 +31,6 @@ def plan(
     """Work out memory and speed from arithmetic alone, with no GPU."""
     from enginelab import sizing
     from enginelab.sizing.summary import Plan
-    from enginelab.weights.config import read_config
 
     card, tokens, gpus = sizing.find_gpu(gpu), _count("--context", context), _count("--tp", tp)
     flags = {"--concurrency": concurrency, "--input-tokens": input_tokens, "--output-tokens": output_tokens}
@@ -39,7 +40,7 @@ def plan(
     load = sizing.Load(counts[0], counts[1], counts[2]) if counts else None
     if (needed := sum(counts[1:])) > tokens:
         raise InputError(f"input plus output is {needed:,} tokens, more than the context of {tokens:,}")
-    found = read_config(model)
+    found = _config(model, quantization)
     deployment = sizing.deploy(
         found.config,
         card,
@@ -58,6 +59,19 @@ def plan(
             raise InputError(f"cannot write {figure}: {fault}") from None
     answer = Plan(deployment, tokens, load)
     print(json.dumps(answer.values(), indent=2) if as_json else answer.text())
+
+
+def _config(model: str, quantization: str | None) -> ModelConfig:
+    from enginelab.weights.known import is_named_as_quantized, known_config
+
+    try:
+        return read_config(model)
+    except HubError as fault:
+        # A bundled shape is of the 16-bit model, so it cannot say how another edition is stored.
+        if not (shape := known_config(model)) or (is_named_as_quantized(model) and not quantization):
+            raise
+        print(f"Using the bundled shape of a model of that name, since {fault}.", file=sys.stderr)
+        return ModelConfig(shape, None)
 
 
 def _count(flag: str, value: str) -> int:

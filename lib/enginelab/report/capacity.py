@@ -74,7 +74,10 @@ def _plan_row(name: str, deployment: sizing.Deployment, depths: Mapping[str, int
         "Cache, bytes a token": f"{deployment.kv_bytes_per_token:,}",
     }
     fits = {title: sizing.fit(deployment, tokens).sequences for title, tokens in depths.items()}
-    return row | {title: f"{fit.likely:,} ({fit.low:,}–{fit.high:,})" for title, fit in fits.items()}
+    return row | {
+        title: f"{fit.likely:,}" + f" ({fit.low:,}–{fit.high:,})" * (fit.low < fit.high)
+        for title, fit in fits.items()
+    }
 
 
 def capacity(run: Run) -> markup.Html:

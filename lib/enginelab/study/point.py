@@ -53,7 +53,7 @@ class Point:
     @property
     def lengths(self) -> str:
         known = [(self.input_tokens, "in"), (self.output_tokens, "out")]
-        return ", ".join(f"{tokens:,} {side}" for tokens, side in known if tokens) or "varied lengths"
+        return ", ".join(f"{tokens:,} {side}" for tokens, side in known if tokens) or "no stated lengths"
 
     def __str__(self) -> str:
         return f"{self.load}, {self.lengths}" if self.input_tokens or self.output_tokens else self.load

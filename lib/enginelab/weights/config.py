@@ -17,6 +17,10 @@ _INDEX = "model.safetensors.index.json"
 _SHARD = re.compile(r"model.*\.safetensors")  # not consolidated.safetensors, which is a second copy
 
 
+class HubError(InputError):
+    """The Hub gave no config."""
+
+
 @dataclass(frozen=True)
 class ModelConfig:
     config: dict[str, Any]
@@ -94,7 +98,7 @@ def _from_hub(repo: str, revision: str | None) -> ModelConfig:
     thread.start()
     thread.join(HUB_DEADLINE_S)
     if "file" not in found:
-        raise InputError(f"{_why(repo, found.get('fault'))}; or give the path of its config.json")
+        raise HubError(f"{_why(repo, found.get('fault'))}; or give the path of its config.json")
     return ModelConfig(_object(Path(found["file"])), found.get("bytes") or None)
 
 

@@ -8,11 +8,17 @@ import yaml
 
 from enginelab import resources
 
+_QUANTIZED = "awq|gptq|int4|fp8|nvfp4|gguf"
+
 
 def model_key(name: str) -> str:
     """One spelling for the editions of a model, which differ in tuning or format but not in shape."""
     last = name.rstrip("/").rpartition("/")[2].lower().replace(" ", "-").removeprefix("meta-")
-    return re.sub(r"(-(instruct|hf|awq|gptq|int4|fp8|nvfp4|gguf))+$", "", last)
+    return re.sub(f"(-(instruct|hf|{_QUANTIZED}))+$", "", last)
+
+
+def is_named_as_quantized(model: str) -> bool:
+    return bool(re.search(f"-({_QUANTIZED})", model.lower()))
 
 
 @cache
