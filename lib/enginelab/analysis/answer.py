@@ -15,6 +15,8 @@ from enginelab.text import count, figure, join
 
 Cells = list[dict[Any, Any]]
 
+_NONE_MEETS_THE_SLO = "No arm meets the SLO at any load tried. "
+
 
 @dataclass
 class Answer:
@@ -60,6 +62,9 @@ def decide_sweep(run: Run) -> Answer:
     found = _decision(run, point, verdict, bool(passing))
     cells = {cell["arm"]: cell for cell in contenders}
     found.details += [_figures(run, cells[arm]) for arm in (found.arms or list(cells))[:3]]
+    if len(run.arms) == 1 and not passing:  # with nothing to rank, its figures are the answer
+        found.headline = _NONE_MEETS_THE_SLO * bool(run.slo) + found.details.pop()
+        found.details = ["It is the only arm, so there is no ranking."]
     if run.slo:
         found.details += _slo_reach(run, point, sound, passing)
     if len(points) > 1 and len(run.arms) > 1:
@@ -84,7 +89,7 @@ def _decision(run: Run, point: Point, verdict: Verdict, under_slo: bool) -> Answ
     lengths = run.cells[["asked_input_tokens", "asked_output_tokens"]].drop_duplicates()
     load = point.load + f" ({point.lengths})" * (len(lengths) > 1)
     where = f"at {load}{' within the SLO' * under_slo}"
-    missed = "No arm meets the SLO at any load tried. " * (bool(run.slo) and not under_slo)
+    missed = _NONE_MEETS_THE_SLO * (bool(run.slo) and not under_slo)
     details = [f"At {point}: {verdict.finding}"]
     if verdict.ranking and verdict.outcome == WINNER:
         best = verdict.ranking.best
@@ -109,12 +114,7 @@ def _decision(run: Run, point: Point, verdict: Verdict, under_slo: bool) -> Answ
             [arm],
             point,
         )
-    headline = (
-        f"No comparison: only {arm} can be ranked at {load}."
-        if len(run.arms) > 1
-        else f"{arm} was measured alone, so there is no ranking."
-    )
-    return Answer(missed + headline, [], [arm], point)
+    return Answer(f"{missed}No comparison: only {arm} can be ranked at {load}.", [], [arm], point)
 
 
 def _figures(run: Run, cell: Mapping[str, Any]) -> str:

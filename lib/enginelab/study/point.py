@@ -47,7 +47,7 @@ class Point:
         if not self.level:
             return "an unknown load"
         if self.axis == "request_rate":
-            return f"{self.level:g} requests/s"
+            return f"{self.level:g} request{'s' * (self.level != 1)}/s"
         return count(self.users, "user") if self.axis == "concurrency" else f"batch {self.users}"
 
     @property

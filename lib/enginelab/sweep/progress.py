@@ -21,7 +21,7 @@ class Update:
 
     def __str__(self) -> str:
         left = "" if self.remaining_s is None else f", about {duration(self.remaining_s)} remaining"
-        return f"[{self.done}/{self.total}{left}] {inert(self.text)}"
+        return f"[{self.done}/{self.total}{left}] " * bool(self.total) + inert(self.text)
 
 
 class Progress:
