@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
+from enginelab.analysis import fairness
 from enginelab.load.tokenizer import Tokenizer
 from enginelab.runtimes import gpus
 from enginelab.weights import hub
@@ -21,7 +22,10 @@ def shared_data():
 
 
 @pytest.fixture
-def servers():
+def servers(monkeypatch):
+    # They share the client's GIL, so on a busy machine it would now and then be flagged as falling behind.
+    monkeypatch.setattr(fairness, "_HARMLESS_LATE_MS", 100)
+    monkeypatch.setattr(fairness, "_HARMLESS_LAG_MS", 100)
     yield (loop := Loop())
     loop.close()
 

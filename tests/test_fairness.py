@@ -97,6 +97,7 @@ def test_unforced_replies_of_unlike_length_are_not_ranked(serve, out):
 def test_a_client_that_falls_behind_says_so(serve, out, monkeypatch):
     from enginelab.wire.reply import Reply
 
+    monkeypatch.undo()  # the real thresholds
     parse = Reply._parse
     monkeypatch.setattr(Reply, "_parse", lambda *args: sum(range(400_000)) and parse(*args))
     run = measure(study(out, {"a": serve()}, concurrency=8, requests=24, warmup_requests=0))

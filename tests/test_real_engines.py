@@ -78,6 +78,8 @@ def test_sessions_fall_off_llamacpps_cache(out):
         "max_users": 4,
         "repeats": 1,
         "duration_s": 6,
+        "seed": 1,
+        "sessions.new_tokens": 720,  # a rare turn that adds over a fifth misses its slot
     }
     run = measure(load_study("cpu-agents", keys | {"slo": {"ttft_p90_ms": 60_000}}).parameters())
     held, over = (capacities(run)[0].cells[users] for users in (2, 4))
