@@ -14,6 +14,14 @@ from fake_server import Loop
 from helpers import MODEL
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    # These share the machine's caches and containers, so parallel workers must not run two at once.
+    for item in items:
+        if item.get_closest_marker("engine") or item.name.startswith("test_clean"):
+            item.add_marker(pytest.mark.xdist_group("machine"))
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     if not (folder := os.environ.get("ENGINELAB_TEST_DATA")) or not Path(folder).is_dir():
