@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Columns = Mapping[str, Any]  # arrays: ok, output_tokens, ttft_ms, tpot_ms and latency_ms, NaN where unknown
+Columns = Mapping[str, Any]  # the requests table as arrays, with NaN where unknown
 
 
 def percentile_of(key: str) -> int:

@@ -1,6 +1,6 @@
 """The decision that a run supports, in words. Every sentence is computed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +31,11 @@ def slo_text(slo: Mapping[str, float]) -> str:
     return join(f"{label(key)} ≤ {limit:,g} ms" for key, limit in slo.items())
 
 
+def thin_percentiles(cells: Iterable[Mapping[Any, Any]], slo: Mapping[str, float]) -> list[str]:
+    """Those of the SLO for which some cell has too few requests."""
+    return sorted({rank for cell in cells for rank in cell["few_samples"] if any(rank in key for key in slo)})
+
+
 def with_interval(cell: Mapping[str, Any], name: str, unit: str) -> str:
     low, high = cell[f"{name}_low"], cell[f"{name}_high"]
     return f"{figure(cell[name])} {unit}" + ("" if pd.isna(low) else f" ({figure(low)}–{figure(high)})")
@@ -59,12 +64,13 @@ def decide_sweep(run: Run) -> Answer:
     metric = "latency_p50_ms" if point.axis == "request_rate" else THROUGHPUT
     contenders, repeats = (passing or sound)[point], verdicts.by_cell(run.trials)
     verdict = verdicts.judge(contenders, repeats, metric, run.margin)
-    found = _decision(run, point, verdict, bool(passing))
-    cells = {cell["arm"]: cell for cell in contenders}
-    found.details += [_figures(run, cells[arm]) for arm in (found.arms or list(cells))[:3]]
     if len(run.arms) == 1 and not passing:  # with nothing to rank, its figures are the answer
-        found.headline = _NONE_MEETS_THE_SLO * bool(run.slo) + found.details.pop()
-        found.details = ["It is the only arm, so there is no ranking."]
+        headline = _NONE_MEETS_THE_SLO * bool(run.slo) + _figures(run, contenders[0])
+        found = Answer(headline, ["It is the only arm, so there is no ranking."], list(verdict.sound), point)
+    else:
+        found = _decision(run, point, verdict, bool(passing))
+        cells = {cell["arm"]: cell for cell in contenders}
+        found.details += [_figures(run, cells[arm]) for arm in (found.arms or list(cells))[:3]]
     if run.slo:
         found.details += _slo_reach(run, point, sound, passing)
     if len(points) > 1 and len(run.arms) > 1:
@@ -162,9 +168,7 @@ def _slo_reach(
             f"At {point.load} a limit lies inside the 95% interval of {join(close)}, "
             "so another run may decide otherwise."
         )
-    if thin := sorted(
-        {rank for cell in here for rank in cell["few_samples"] if any(rank in key for key in run.slo)}
-    ):
+    if thin := thin_percentiles(here, run.slo):
         lines.append(f"There are too few requests for a sure {join(thin)}.")
     return lines
 

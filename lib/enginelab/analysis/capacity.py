@@ -8,17 +8,20 @@ from typing import Any
 import pandas as pd
 
 from enginelab import sizing
-from enginelab.analysis.answer import Answer, slo_text
+from enginelab.analysis.answer import Answer, slo_text, thin_percentiles
 from enginelab.analysis.arms import ArmRecord
 from enginelab.analysis.caveats import caveats
+from enginelab.analysis.fairness import MAX_FAILED_SHARE
 from enginelab.analysis.run import Run
 from enginelab.analysis.verdicts import label
 from enginelab.bracket import Bracket
+from enginelab.engines import ENGINES
 from enginelab.study.point import Point
 from enginelab.study.schema import GGUF_ENGINES
 from enginelab.text import count, figure, join
 
 _SIGNS_OF_OVERLOAD = ("failed_requests", "engine_failed", "launch_failed", "not_measured")
+_CAN_OFFLOAD = [name for name, engine in ENGINES.items() if "kv_offload_gb" in engine.settings]
 _POOR_HIT_SHARE = 0.9
 _HEADROOM = 1.1  # sessions grow, and a cache that is just full already evicts
 Cell = Mapping[Any, Any]
@@ -104,7 +107,11 @@ def limit(capacity: Capacity) -> str:
     if not (over := capacity.over):
         return "no heavier load was tried"
     at = f"at {count(over['concurrency'], 'user')}"
-    if "engine_failed" in over["flags"] or over["failed"] > 0.01 * over["requests"] or not over["requests"]:
+    if (
+        "engine_failed" in over["flags"]
+        or over["failed"] > MAX_FAILED_SHARE * over["requests"]
+        or not over["requests"]
+    ):
         return f"{at} {over['not_ranked_because']}"
     misses = [f"{label(key)} is {figure(over[key])} ms" for key in over["slo_misses"] if pd.notna(over[key])]
     missed = f"{at} {join(misses or ['most trials missed the SLO'])}"
@@ -154,7 +161,7 @@ def remedies(capacity: Capacity, target: int) -> Iterator[str]:
                 yield f"`kv_dtype: {'q8_0' if deployment.gguf else 'fp8'}`, {fits}"
             host_gb = math.ceil(needed * deployment.kv_bytes_per_token / 2**30)
             host_bytes = capacity.arm.fact("machine")["memory_bytes"]
-            can_offload = capacity.arm.engine in ("vllm", "sglang", "llama.cpp", "tensorrt-llm")
+            can_offload = capacity.arm.engine in _CAN_OFFLOAD
             if can_offload and settings.get("kv_offload_gb", 0) < host_gb < 0.8 * host_bytes / 2**30:
                 yield f"`kv_offload_gb: {host_gb}` of host memory, {fits}"
     if holds := capacity.bracket.holds:
@@ -189,7 +196,7 @@ def decide_capacity(run: Run) -> Answer:
             f"{figure(held['in_flight_mean'])} requests were in "
             f"flight on average, and {held['in_flight_peak']:,.0f} at most."
         )
-        if thin := [rank for rank in held["few_samples"] if any(rank in key for key in run.slo)]:
+        if thin := thin_percentiles([held], run.slo):
             found.details.append(
                 f"That rests on {count(held['requests'], 'request')}, "
                 f"too few for a sure {join(thin)}; raise `duration_s`."

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from enginelab.analysis.requests import Floats
-from enginelab.slo import missed, over_limit
+from enginelab.slo import Columns, missed, over_limit
 from enginelab.study.schema import LATENCIES, PERCENTILES
 
-Columns = Mapping[str, Any]
 PERCENTILE_COLUMNS = [f"{metric}_p{rank}_ms" for metric in LATENCIES for rank in PERCENTILES]
 RATES = [
     "output_tokens_per_s",

@@ -8,6 +8,7 @@ from typing import Any
 
 from enginelab.study.point import Point
 from enginelab.study.schema import PERCENTILES
+from enginelab.wire.reply import MAX_ERROR_CHARS
 
 Json = Mapping[str, Any]
 
@@ -52,7 +53,7 @@ class Result:
                 "due_ns": sent_ns,
                 "sent_ns": sent_ns,
                 "end_ns": max([sent_ns, *event_ns]),
-                "error": error and error[:2000],
+                "error": error and error[:MAX_ERROR_CHARS],
                 "streamed": ttft_s is not None,
                 "max_tokens": self.point.output_tokens,
                 "input_tokens": whole(input_tokens),

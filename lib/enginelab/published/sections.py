@@ -1,13 +1,11 @@
 """The parts of published_claims.ipynb."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-from matplotlib.figure import Figure
 
 from enginelab import resources
 from enginelab.analysis.run import load_run
@@ -19,7 +17,7 @@ from enginelab.published.measured import Cell
 from enginelab.published.own_claims import read_claims
 from enginelab.report import markup
 from enginelab.report.markup import Html
-from enginelab.report.panels import View, styled
+from enginelab.report.panels import View
 from enginelab.sizing import speed
 from enginelab.study.readers import Audit
 from enginelab.text import count, join, slug
@@ -72,7 +70,7 @@ class Claims:
         view = View(markup.bullets(findings.FINDINGS[name](self.bundled)))
         drawn = {findings.DECODE: figures.decode_table, findings.POST: figures.four_engines}
         if draw := drawn.get(name):
-            _add(view, lambda: draw(claims), f"The {name} against the hardware's limits")
+            view.draw(lambda: draw(claims), f"The {name} against the hardware's limits")
         redrawn = {findings.DECODE: tables.decode_grid, findings.GUIDE: tables.statistics}
         audited = markup.table(tables.audited(claims), slug(name))
         if name in redrawn:
@@ -108,8 +106,7 @@ class Claims:
                 else ""
             )
             view.parts.append(markup.heading(study.study) + markup.paragraph(text))
-            _add(
-                view,
+            view.draw(
                 partial(figures.extension, study),
                 f"Predicted and measured throughput of {study.study}",
             )
@@ -122,8 +119,3 @@ class Claims:
 
     def speed_model(self) -> Html:
         return markup.table(tables.speed_errors(speed.fitted()["errors"]), "speed-model-errors")
-
-
-def _add(view: View, draw: Callable[[], Figure], alt: str) -> None:
-    with styled():
-        view.add(draw(), alt)

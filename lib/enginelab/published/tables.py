@@ -6,15 +6,10 @@ from enginelab.published.audit import audit
 from enginelab.published.claim import METRICS, Claim
 from enginelab.published.extend import Extension
 from enginelab.published.reproduce import Comparison, column
+from enginelab.report.tables import without_blanks
 from enginelab.sizing import Range
 
 UNSTATED = "not stated"
-
-
-def _frame(rows: list[dict[str, str]]) -> pd.DataFrame:
-    """Without the columns that are empty throughout."""
-    frame = pd.DataFrame(rows).fillna("")
-    return frame.loc[:, (frame != "").any()]
 
 
 def conditions(claims: list[Claim]) -> pd.DataFrame:
@@ -38,7 +33,7 @@ def conditions(claims: list[Claim]) -> pd.DataFrame:
 
 def audited(claims: list[Claim]) -> pd.DataFrame:
     several = len({claim.setup for claim in claims}) > 1
-    return _frame(
+    return without_blanks(
         [
             {
                 "Engine": claim.engine or "",
@@ -61,7 +56,7 @@ def decode_grid(claims: list[Claim]) -> pd.DataFrame:
         load = {"Batch": f"{claim.batch_size}", "Output tokens": f"{claim.output_tokens:,}"}
         row = rows.setdefault(claim.load, load | {"Hardware ceiling, tokens/s": f"{result.limit:,.1f}"})
         row[f"{claim.engine}, published"] = f"{claim.value:,.2f} ({result.share:.0%})"
-    return _frame(list(rows.values()))
+    return without_blanks(list(rows.values()))
 
 
 def statistics(claims: list[Claim]) -> pd.DataFrame:
@@ -69,11 +64,11 @@ def statistics(claims: list[Claim]) -> pd.DataFrame:
     for claim in claims:
         row = rows.setdefault(claim.metric, {"Published": ", ".join(METRICS[claim.metric])})
         row[claim.statistic or "mean"] = f"{claim.value:,.2f}"
-    return _frame(list(rows.values()))
+    return without_blanks(list(rows.values()))
 
 
 def compared(comparisons: list[Comparison]) -> pd.DataFrame:
-    return _frame(
+    return without_blanks(
         [
             {
                 "Source": one.claim.source,
@@ -108,7 +103,7 @@ def to_measure(comparisons: list[Comparison]) -> pd.DataFrame:
                 "Command": f"enginelab run {study}" if study else "no bundled study measures it",
             }
         )
-    return _frame(rows)
+    return without_blanks(rows)
 
 
 def _about(values: Range[float]) -> str:
@@ -149,11 +144,11 @@ def extended(extension: Extension) -> pd.DataFrame:
                     ),
                 }
             )
-    return _frame(rows)
+    return without_blanks(rows)
 
 
 def speed_errors(errors: list[dict[str, str | float]]) -> pd.DataFrame:
-    return _frame(
+    return without_blanks(
         [
             {
                 "Left out of the fit": f"{row['split']}: {row['group']}",

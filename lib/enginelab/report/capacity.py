@@ -1,6 +1,7 @@
 """The parts of capacity.ipynb: what arithmetic predicts, and what explains the measured limit."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -13,7 +14,7 @@ from enginelab.errors import LabError
 from enginelab.report import markup
 from enginelab.report.curves import against_load
 from enginelab.report.fit_figure import fit_figure, usual_formats
-from enginelab.report.panels import View, styled
+from enginelab.report.panels import View
 from enginelab.report.tables import estimate, without_blanks
 from enginelab.sizing.units import size
 from enginelab.study.schema import Study
@@ -60,10 +61,10 @@ def plan(source: Run | Study) -> View:
         )
     )
     view = View(markup.paragraph(text) + markup.table(pd.DataFrame(rows), "plan"))
-    with styled():
-        view.add(
-            fit_figure(deployments, study.context, users), "Predicted users against context, for each format"
-        )
+    view.draw(
+        partial(fit_figure, deployments, study.context, users),
+        "Predicted users against context, for each format",
+    )
     return view
 
 

@@ -4,7 +4,7 @@ import io
 import math
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import cycle
@@ -99,6 +99,10 @@ class View:
                     frameon=False,
                     fontsize=9,
                 )
+
+    def draw(self, make: Callable[[], Figure], alt: str) -> None:
+        with styled():
+            self.add(make(), alt)
 
     def add(self, figure: Figure, alt: str) -> None:
         png = io.BytesIO()

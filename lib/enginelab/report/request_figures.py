@@ -79,8 +79,9 @@ def timeline(run: Run) -> View:
                 look[str(arm)].color,
             )
         )
+    end_s = max((own["end_s"].max() for _, own, _, _ in drawn), default=0)
     for each in drawn:  # on one time scale, so that a slower arm looks slower
-        _draw_timeline(view, *each, max(own["end_s"].max() for _, own, _, _ in drawn))
+        _draw_timeline(view, *each, end_s)
     caption = (
         f"Each line is a request, up to the first {_DRAWN_REQUESTS}: "
         "pale until its first token, solid while it "

@@ -4,6 +4,7 @@ import hashlib
 import random
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -92,7 +93,7 @@ class Ledger:
             "repeats": study.rounds,
             "forces_length": study.forces_length,
             "tokenizer": tokenizer,
-            "conditions": self._conditions(),
+            "conditions": self._conditions,
             "machine": self._machine,
             "arms": self._arms() | {
                 name: arm for name, arm in stored.get("arms", {}).items()
@@ -137,6 +138,7 @@ class Ledger:
         self.save()
         return int(block["start"])
 
+    @cached_property  # it hashes the study's files
     def _conditions(self) -> dict[str, Any]:
         study = self._study
         conditions = {key: value for key, value in study.given().items() if key in _CONDITIONS}
@@ -152,7 +154,7 @@ class Ledger:
 
     def _refuse_changes(self) -> None:
         stored, study = self._stored, self._study
-        pairs = [("", stored["conditions"], self._conditions())]
+        pairs = [("", stored["conditions"], self._conditions)]
         if study.seed is not None:
             pairs.append(("", {"seed": stored["seed"]}, {"seed": study.seed}))
         for name, arm in self._arms().items():

@@ -13,7 +13,7 @@ _RANKS = (0.0, 0.1, 0.5, 0.9, 0.99)
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _MAX_NEW_SHARE = 0.15  # of the context; the recorded tail includes compactions, which are made apart here
 _MAX_OUTPUT_SHARE = 0.05
-_MARGIN_TOKENS = 16  # for a start token, and what engines hold back
+MARGIN_TOKENS = 16  # for a start token, and what engines hold back
 
 
 def quantile(spread: Percentiles, rank: float) -> float:
@@ -35,7 +35,7 @@ def think_s(spec: Sessions, rng: random.Random) -> float:
 
 
 def prompt_limit(context: int) -> int:
-    return context - math.ceil(_MAX_OUTPUT_SHARE * context) - _MARGIN_TOKENS
+    return context - math.ceil(_MAX_OUTPUT_SHARE * context) - MARGIN_TOKENS
 
 
 def start_tokens(spec: Sessions, context: int, user: int) -> int:

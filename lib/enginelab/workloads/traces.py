@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from enginelab.errors import InputError
+from enginelab.workloads.agents import MARGIN_TOKENS
 from enginelab.workloads.rows import Row, amount, read_rows, token_count
 from enginelab.workloads.turns import Block, Turn
 
@@ -134,7 +135,9 @@ class _Reader:
             self.empty += 1
             return []
         turn = Turn(blocks, max(1, round(self._scale * token_count(output))), at_s=self._scale * at_s)
-        if self._context and turn.tokens + turn.output_tokens > (room := max(2, self._context - 16)):
+        if self._context and turn.tokens + turn.output_tokens > (
+            room := max(2, self._context - MARGIN_TOKENS)
+        ):
             self.cut += 1
             output_tokens = min(turn.output_tokens, room // 2)
             turn = replace(
