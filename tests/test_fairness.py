@@ -105,6 +105,15 @@ def test_a_client_that_falls_behind_says_so(serve, out, monkeypatch):
     assert not cell(run, "a")["ranked"]
 
 
+def test_late_sends_from_an_idle_client_are_noted_but_ranked(serve, out, monkeypatch):
+    from enginelab.load.departures import Departures
+
+    add = Departures.add
+    monkeypatch.setattr(Departures, "add", lambda self, due_ns, write: add(self, due_ns + 5 * 10**8, write))
+    run = measure(study(out, {"a": serve()}, request_rate=10))
+    assert (cell(run, "a")["flags"], cell(run, "a")["ranked"]) == (["late_sends"], True)
+
+
 def answers(*texts):
     return [
         {"prompt": prompt, "expected": word, "text": text}

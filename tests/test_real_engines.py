@@ -1,6 +1,7 @@
 """The real model on real engines, from conda-forge."""
 
 import json
+import re
 
 import pytest
 
@@ -38,6 +39,9 @@ def test_the_quick_starts_three_engines_do_equal_work(out):
         processes_naming(arm.fact("command").partition("--port ")[2] or "no port")
         for arm in run.arms.values()
     )
+    for arm in run.arms.values():  # Ollama's port is in its environment, not in its arguments
+        port = re.search(r"(?:--port |127\.0\.0\.1:)(\d+)", arm.fact("command"))[1]
+        assert web.call(f"http://127.0.0.1:{port}/").status is None
 
 
 def test_the_planner_matches_llamacpps_own_log(out, tokenizer):

@@ -69,7 +69,7 @@ def test_decode_only_leaves_out_each_batchs_prefill(out):
         ({"a": 10, "b": 20}, 3, "winner", "Run a: it is the fastest at 8 users."),
         ({"a": 10, "b": 10.05, "c": 20}, 3, "tie", "tie for the lead"),
         ({"a": 10, "b": 20}, 1, "not_comparable", "No winner"),
-        ({"a": 10}, 3, "not_comparable", "output tokens/s"),
+        ({"a": 10}, 3, "not_comparable", "a gave "),
     ],
 )
 def test_the_outcomes(out, paces, repeats, outcome, headline):
