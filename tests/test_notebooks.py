@@ -16,6 +16,7 @@ from enginelab.analysis.comparison import combine
 from enginelab.analysis.decision import decide
 from enginelab.importing.run import import_results
 from enginelab.notebook import study_of
+from enginelab.report.panels import View
 from enginelab.study.readers import READERS
 from enginelab.study.schema import Study
 from helpers import DATA, cli, measure, saved, study, throughput_verdict
@@ -141,6 +142,19 @@ def test_every_view_copes_with_little_to_show(out, kind):
     for name in set(show.__all__) - {"plan", "capacity", "cache_cliff", "grid_table"}:
         view = getattr(show, name)(run)
         assert getattr(view, "parts", None) or view.markup, name
+
+
+def test_the_timelines_panels_fill_their_figure(monkeypatch):
+    shares = []
+
+    def measure_panels(view, figure, alt):
+        figure.draw_without_rendering()
+        shares.append(sum(axes.get_position().height for axes in figure.axes))
+
+    monkeypatch.setattr(View, "add", measure_panels)
+    show.timeline(load_run(resources.data_dir() / "example-run"))
+    assert len(shares) == 3
+    assert min(shares) > 0.7
 
 
 def test_publishing_leaves_out_what_is_private(serve, out, tmp_path):

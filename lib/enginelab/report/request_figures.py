@@ -104,7 +104,8 @@ def _draw_timeline(
         panels[0].hlines(rows, requests["sent_s"], first_s, color=color, alpha=0.35, linewidth=width)
         panels[0].hlines(rows[ok], first_s[ok], requests["end_s"][ok], color=color, linewidth=width)
         panels[0].hlines(rows[~ok], first_s[~ok], requests["end_s"][~ok], color="black", linewidth=width)
-        panels[0].plot(requests["end_s"][~ok], rows[~ok], "kx", ms=4, clip_on=False)
+        # An empty, unclipped line lies at the figure's corner, and the layout would make room for it.
+        panels[0].plot(requests["end_s"][~ok], rows[~ok], "kx", ms=4, clip_on=False, in_layout=False)
         panels[0].set(title=title, ylabel="Request", xlim=(0, 1.02 * max(end_s, 1e-3)))
         panels[0].yaxis.set_major_locator(MaxNLocator(5, integer=True))
         if reported:
