@@ -3,7 +3,8 @@ name: enginelab
 channels: [conda-forge, nodefaults]
 dependencies:
   - python>=3.11
-  - aiohttp>=3.12,<4
+  - aiohttp>=3.12,<3.15
+  - beautifulsoup4>=4.13
   - distributed>=2025.1
   - editables>=0.5
   - filelock>=3.16
@@ -14,8 +15,9 @@ dependencies:
   - jinja2>=3.1
   - jupyterlab>=4.3
   - matplotlib>=3.10
+  - mistune>=3
   - mypy>=1.15
-  - nbconvert>=7.16
+  - nbformat>=5.10
   - numpy>=2
   - nvidia-ml-py>=12.560
   - orjson>=3.10
@@ -40,6 +42,8 @@ dependencies:
   - typer>=0.19
   - types-psutil>=6
   - types-pyyaml>=6
+  - uvloop>=0.21
   - pip
   - pip:
+      - import-linter>=2.6
       - -e .
