@@ -16,8 +16,8 @@ from statistics import median
 
 import tools
 
-from enginelab import web
-from enginelab.launch.server import free_port
+from enginelab.common import web
+from enginelab.serving.server import free_port
 
 WAVES = 3  # requests for each stream
 COLUMNS = (

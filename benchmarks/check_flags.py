@@ -15,12 +15,12 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from enginelab import resources
+from enginelab.common import resources
+from enginelab.common.errors import InputError
 from enginelab.engines import ENGINES, engine_of
-from enginelab.errors import InputError
-from enginelab.launch import command
-from enginelab.launch.files import ModelFiles
-from enginelab.launch.setup import set_up
+from enginelab.serving import command
+from enginelab.serving.model_files import ModelFiles
+from enginelab.serving.setup import set_up
 from enginelab.study.schema import Study
 
 # The files that define each server's arguments.

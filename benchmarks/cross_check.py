@@ -11,10 +11,10 @@ from statistics import fmean, median
 
 import tools
 
-from enginelab.launch import command
-from enginelab.launch.prepare import prepare
-from enginelab.launch.server import Server, free_port
-from enginelab.launch.setup import set_up
+from enginelab.serving import command
+from enginelab.serving.prepare import prepare
+from enginelab.serving.server import Server, free_port
+from enginelab.serving.setup import set_up
 from enginelab.study.files import load_study
 
 REQUESTS, INPUT_TOKENS, OUTPUT_TOKENS = 12, 64, 32

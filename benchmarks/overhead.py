@@ -15,11 +15,11 @@ from accuracy import metronome
 from tools import MODEL
 
 from enginelab import load_run
-from enginelab.load.prompts import Prompts
-from enginelab.load.tokenizer import Tokenizer
+from enginelab.serving.weights import hub
 from enginelab.store.directory import RunDirectory
 from enginelab.study.sessions import Sessions
-from enginelab.weights import hub
+from enginelab.workloads.prompts import Prompts
+from enginelab.workloads.tokenizer import Tokenizer
 from enginelab.workloads.users import Users
 
 

@@ -7,9 +7,9 @@ import pynvml
 import pytest
 
 from enginelab.analysis import fairness
-from enginelab.load.tokenizer import Tokenizer
-from enginelab.runtimes import gpus
-from enginelab.weights import hub
+from enginelab.serving.runtimes import gpus
+from enginelab.serving.weights import hub
+from enginelab.workloads.tokenizer import Tokenizer
 from fake_server import Loop
 from helpers import MODEL
 

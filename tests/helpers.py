@@ -10,8 +10,8 @@ import psutil
 import yaml
 
 from enginelab import load_run
+from enginelab.runner.runner import run_study
 from enginelab.study.schema import Study
-from enginelab.sweep.runner import run_study
 
 DATA = Path(__file__).with_name("data")
 ROOT = Path(__file__).parents[1]

@@ -9,10 +9,10 @@ import pytest
 from enginelab import InputError
 from enginelab.analysis.capacity import capacities
 from enginelab.analysis.decision import decide
-from enginelab.bracket import Bracket
-from enginelab.load.prompts import Prompts
+from enginelab.study.bracket import Bracket
 from enginelab.study.sessions import Sessions
 from enginelab.workloads import agents
+from enginelab.workloads.prompts import Prompts
 from enginelab.workloads.traces import read_trace
 from enginelab.workloads.users import Users, replay_times_s, replayed
 from fake_server import shared_length

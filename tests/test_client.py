@@ -12,8 +12,8 @@ from statistics import fmean, pstdev
 import pytest
 
 from enginelab.client import Client, Request, closed_loop, lockstep, open_loop
-from enginelab.load import clock
 from enginelab.load.schedule import arrival_times_s
+from enginelab.load.transport import clock
 from test_wire import delta, sse
 
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n"

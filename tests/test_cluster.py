@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 from enginelab import InputError, load_run
-from enginelab.cluster import coordinator
-from enginelab.cluster.placement import Placement, Seat, of_one_kind
+from enginelab.runner.cluster import coordinator
+from enginelab.runner.cluster.placement import Placement, Seat, of_one_kind
 from helpers import (
     ENGINELAB,
     MODEL,

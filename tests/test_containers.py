@@ -12,10 +12,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from enginelab import resources
+from enginelab.common import resources
 from enginelab.engines import ENGINES
-from enginelab.runtimes import conda
-from enginelab.runtimes.program import OWNER_LABEL, ask
+from enginelab.serving.runtimes import conda
+from enginelab.serving.runtimes.program import OWNER_LABEL, ask
 from helpers import ENGINELAB, MODEL, cell, cli, measure, saved, study, trials_in, wait_for
 
 pytestmark = pytest.mark.engine

@@ -6,11 +6,12 @@ import subprocess
 
 import pytest
 
-from enginelab import InputError, resources
+from enginelab import InputError
+from enginelab.common import resources
 from enginelab.engines import ENGINES, engine_of
+from enginelab.runner.dry_run import describe
 from enginelab.study.arm import Arm, Launch
 from enginelab.study.files import load_study
-from enginelab.sweep.dry_run import describe
 from helpers import cli
 
 pytestmark = pytest.mark.usefixtures("no_gpu")

@@ -2,8 +2,8 @@
 
 import pytest
 
-from enginelab.analysis.sanity import broken_models
-from enginelab.sweep.probe import QUESTIONS
+from enginelab.analysis.broken_models import broken_models
+from enginelab.runner.probe import QUESTIONS
 from helpers import MODEL, cell, measure, study, throughput_verdict
 
 
@@ -95,7 +95,7 @@ def test_unforced_replies_of_unlike_length_are_not_ranked(serve, out):
 
 
 def test_a_client_that_falls_behind_says_so(serve, out, monkeypatch):
-    from enginelab.wire.reply import Reply
+    from enginelab.load.wire.reply import Reply
 
     monkeypatch.undo()  # the real thresholds
     parse = Reply._parse
@@ -106,7 +106,7 @@ def test_a_client_that_falls_behind_says_so(serve, out, monkeypatch):
 
 
 def test_late_sends_from_an_idle_client_are_noted_but_ranked(serve, out, monkeypatch):
-    from enginelab.load.departures import Departures
+    from enginelab.load.transport.send_queue import Departures
 
     add = Departures.add
     monkeypatch.setattr(Departures, "add", lambda self, due_ns, write: add(self, due_ns + 5 * 10**8, write))

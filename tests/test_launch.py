@@ -9,12 +9,12 @@ import pytest
 
 from enginelab.analysis.caveats import caveats
 from enginelab.engines import ENGINES
-from enginelab.launch import checks
-from enginelab.launch.setup import set_up
-from enginelab.runtimes import gpus
-from enginelab.runtimes.program import OWNER_VARIABLE, owner
+from enginelab.runner.monitor import parse_metrics
+from enginelab.serving import checks
+from enginelab.serving.runtimes import gpus
+from enginelab.serving.runtimes.program import OWNER_VARIABLE, owner
+from enginelab.serving.setup import set_up
 from enginelab.study.schema import Study
-from enginelab.sweep.monitor import parse_metrics
 from helpers import DATA, cell, cli, everything_in, fake_engine, measure, processes_naming, saved, study
 
 PROBES = 7  # requests before the first cell's

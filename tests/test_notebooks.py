@@ -11,13 +11,14 @@ import sys
 import nbformat
 import pytest
 
-from enginelab import load_run, resources, show
+from enginelab import load_run, show
 from enginelab.analysis.comparison import combine
 from enginelab.analysis.decision import decide
-from enginelab.importing.run import import_results
+from enginelab.common import resources
 from enginelab.notebook import study_of
 from enginelab.report.panels import View
-from enginelab.study.readers import READERS
+from enginelab.store.importers.run import import_results
+from enginelab.study.report_studies import READERS
 from enginelab.study.schema import Study
 from helpers import DATA, cli, measure, saved, study, throughput_verdict
 from made_up import sweep

@@ -12,7 +12,7 @@ import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from enginelab import resources
+from enginelab.common import resources
 from enginelab.study.arm import Arm
 from enginelab.study.schema import Study
 from helpers import ROOT, saved, study
@@ -78,7 +78,7 @@ def test_a_wheel_runs_a_study_from_anywhere(tmp_path, serve, out):
     ("code", "banned"),
     [
         (
-            "import enginelab.sweep.child, enginelab.store.trial as t; t.Trial.of({}, [{'user': 1}], [[1]])",
+            "import enginelab.runner.child, enginelab.store.trial as t; t.Trial.of({}, [{'user': 1}], [[1]])",
             ["pandas", "matplotlib"],
         ),
         ("import enginelab.show, enginelab.analysis.comparison", ["aiohttp"]),

@@ -10,8 +10,8 @@ import typer
 from typer.testing import CliRunner
 
 from enginelab.cli.plan import plan
-from enginelab.errors import InputError
-from enginelab.weights import config as configs
+from enginelab.common.errors import InputError
+from enginelab.serving.weights import config as configs
 from test_sizing import LLAMA_8B
 
 

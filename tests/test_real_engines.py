@@ -5,13 +5,14 @@ import re
 
 import pytest
 
-from enginelab import load_run, web
+from enginelab import load_run
 from enginelab.analysis.capacity import capacities
-from enginelab.launch.command import Demand
+from enginelab.common import web
+from enginelab.runner.arm_session import Visit
+from enginelab.runner.readiness import make_ready
+from enginelab.serving.command import Demand
 from enginelab.store.directory import RunDirectory
 from enginelab.study.files import load_study
-from enginelab.sweep.readiness import make_ready
-from enginelab.sweep.visit import Visit
 from enginelab.workloads.workload import Sources, Workload
 from helpers import cli, measure, processes_naming
 

@@ -93,7 +93,7 @@ def test_a_smoke_test_and_a_real_run_never_mix(serve, out):
         ("runner", signal.SIGINT, 130),
         ("runner", signal.SIGKILL, -9),
         ("ipykernel", signal.SIGKILL, 1),
-        ("sweep.child", signal.SIGKILL, 1),
+        ("runner.child", signal.SIGKILL, 1),
     ],
 )
 def test_however_it_ends_no_engine_stays_and_it_resumes(checkpoint, out, tmp_path, victim, number, status):

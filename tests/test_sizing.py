@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from enginelab import sizing
-from enginelab.errors import InputError
+from enginelab.common.errors import InputError
 from enginelab.sizing.units import GIB, MIB
 
 LLAMA_8B = {

@@ -2,11 +2,12 @@
 
 import pytest
 
-from enginelab import InputError, resources
+from enginelab import InputError
+from enginelab.common import resources
+from enginelab.runner.readiness import set_up_all
 from enginelab.study.files import load_study, parse_assignments, read_parameters
-from enginelab.study.readers import READERS
+from enginelab.study.report_studies import READERS
 from enginelab.study.schema import Study
-from enginelab.sweep.readiness import set_up_all
 from helpers import cli
 
 BASE = "model: m\narms:\n  a: {engine: vllm}\n"

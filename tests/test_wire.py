@@ -6,10 +6,10 @@ import re
 
 import pytest
 
-from enginelab.wire import framing
-from enginelab.wire.apis import dialect, split_url
-from enginelab.wire.chunked import Chunked
-from enginelab.wire.reply import Reply
+from enginelab.load.wire import framing
+from enginelab.load.wire.apis import dialect, split_url
+from enginelab.load.wire.chunked import Chunked
+from enginelab.load.wire.reply import Reply
 from helpers import DATA
 
 CAPTURES = sorted(path for path in (DATA / "captures").iterdir() if "metrics" not in path.name)

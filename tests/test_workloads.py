@@ -11,10 +11,10 @@ import pytest
 from PIL import Image
 
 from enginelab import InputError
-from enginelab.load.prompts import Prompts
 from enginelab.study.schema import Study
 from enginelab.workloads import images
-from enginelab.workloads.own import read_prompts
+from enginelab.workloads.input_file import read_prompts
+from enginelab.workloads.prompts import Prompts
 from enginelab.workloads.workload import Sources, Workload
 
 TEXTS = ["What is this?", 'Say "é", then; stop']

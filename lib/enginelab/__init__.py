@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from enginelab.errors import InputError, LabError
+from enginelab.common.errors import InputError, LabError
 
 if TYPE_CHECKING:
     from enginelab.analysis.run import Run, load_run

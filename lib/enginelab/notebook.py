@@ -10,17 +10,17 @@ from typing import Any, TypeVar
 
 from IPython.display import HTML, display
 
-from enginelab import resources
 from enginelab.analysis.comparison import combine
 from enginelab.analysis.run import Run, load_run
-from enginelab.errors import InputError
-from enginelab.measuring import measure_in_child
+from enginelab.common import resources
+from enginelab.common.errors import InputError
+from enginelab.common.text import unknown
+from enginelab.runner.measuring import measure_in_child
+from enginelab.runner.progress import Update
 from enginelab.store.directory import RunDirectory
 from enginelab.study.files import load_study, read_parameters
-from enginelab.study.readers import Comparison, Reading
+from enginelab.study.report_studies import Comparison, Reading
 from enginelab.study.schema import Study
-from enginelab.sweep.progress import Update
-from enginelab.text import unknown
 
 __all__ = ["compare", "measure", "study_of"]
 _Reading = TypeVar("_Reading", bound=Reading)

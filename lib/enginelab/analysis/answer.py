@@ -10,8 +10,8 @@ from enginelab.analysis import verdicts
 from enginelab.analysis.caveats import caveats
 from enginelab.analysis.run import Run
 from enginelab.analysis.verdicts import THROUGHPUT, TIE, WINNER, Verdict, label
+from enginelab.common.text import count, figure, join
 from enginelab.study.point import Point
-from enginelab.text import count, figure, join
 
 Cells = list[dict[Any, Any]]
 

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from enginelab import sizing
-from enginelab.errors import LabError
+from enginelab.common.errors import LabError
 
 Launch = Mapping[str, Any]
 

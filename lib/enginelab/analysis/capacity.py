@@ -14,11 +14,11 @@ from enginelab.analysis.caveats import caveats
 from enginelab.analysis.fairness import MAX_FAILED_SHARE
 from enginelab.analysis.run import Run
 from enginelab.analysis.verdicts import label
-from enginelab.bracket import Bracket
+from enginelab.common.text import count, figure, join
 from enginelab.engines import ENGINES
+from enginelab.study.bracket import Bracket
 from enginelab.study.point import Point
 from enginelab.study.schema import GGUF_ENGINES
-from enginelab.text import count, figure, join
 
 _SIGNS_OF_OVERLOAD = ("failed_requests", "engine_failed", "launch_failed", "not_measured")
 _CAN_OFFLOAD = [name for name, engine in ENGINES.items() if "kv_offload_gb" in engine.settings]

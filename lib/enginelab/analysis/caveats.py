@@ -1,7 +1,7 @@
 """What a reader must know before acting on a ranking."""
 
 from enginelab.analysis.run import Run
-from enginelab.text import join
+from enginelab.common.text import join
 
 
 def caveats(run: Run) -> list[str]:

@@ -13,8 +13,8 @@ from enginelab.analysis.arms import ArmRecord, hardware_of
 from enginelab.analysis.fairness import Flag
 from enginelab.analysis.requests import Timed
 from enginelab.analysis.statistics import interval
-from enginelab.slo import missed
 from enginelab.study.point import Point
+from enginelab.study.slo import missed
 
 Row = dict[str, Any]
 _FLOOR_SLACK = 1.02  # a datasheet's figures are rounded

@@ -10,10 +10,10 @@ import pandas as pd
 
 from enginelab.analysis import fairness, verdicts
 from enginelab.analysis.run import Run, read_run, typed
-from enginelab.errors import InputError
+from enginelab.common.errors import InputError
+from enginelab.common.text import join
 from enginelab.store.directory import RunDirectory
 from enginelab.study.point import COLUMNS
-from enginelab.text import join
 
 
 def _labels(paths: Sequence[Path]) -> list[str]:

@@ -4,7 +4,7 @@ from enginelab.analysis.answer import Answer, decide_sweep
 from enginelab.analysis.capacity import decide_capacity
 from enginelab.analysis.caveats import caveats
 from enginelab.analysis.run import Run
-from enginelab.text import count
+from enginelab.common.text import count
 
 
 def decide(run: Run) -> Answer:

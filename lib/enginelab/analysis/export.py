@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from enginelab.text import inert
+from enginelab.common.text import inert
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")  # noqa: RUF001  spreadsheets take the wide forms too
 # Where the list separator is a semicolon or a tab, a spreadsheet starts a new cell there.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from enginelab.slo import Columns
+from enginelab.study.slo import Columns
 
 MAX_FAILED_SHARE = 0.01
 MAX_WORK_OFF = 0.05

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from enginelab.slo import Columns
+from enginelab.study.slo import Columns
 
 COLUMNS = (
     "ideal_cached_share",

@@ -12,12 +12,12 @@ import pandas as pd
 
 from enginelab.analysis import fairness, reuse, summary
 from enginelab.analysis.arms import ArmRecord, read_arms
+from enginelab.analysis.broken_models import broken_models
 from enginelab.analysis.cells import Cell, Reduced, Row, build_cell, reduce_trial
 from enginelab.analysis.fairness import Flag
 from enginelab.analysis.requests import as_frame, timed
-from enginelab.analysis.sanity import broken_models
 from enginelab.analysis.verdicts import verdict_table
-from enginelab.errors import InputError
+from enginelab.common.errors import InputError
 from enginelab.store.directory import RunDirectory
 from enginelab.store.trial import Trial
 from enginelab.study.point import COLUMNS, Point

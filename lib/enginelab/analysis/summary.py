@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from enginelab.analysis.requests import Floats
-from enginelab.slo import Columns, missed, over_limit
 from enginelab.study.schema import LATENCIES, PERCENTILES
+from enginelab.study.slo import Columns, missed, over_limit
 
 PERCENTILE_COLUMNS = [f"{metric}_p{rank}_ms" for metric in LATENCIES for rank in PERCENTILES]
 RATES = [

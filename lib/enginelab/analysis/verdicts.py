@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from enginelab.analysis.statistics import Gap, Ranking, rank
+from enginelab.common.text import join
 from enginelab.study.point import COLUMNS, Point
-from enginelab.text import join
 
 WINNER, TIE, NOT_COMPARABLE = "winner", "tie", "not_comparable"
 THROUGHPUT = "output_tokens_per_s"

@@ -9,8 +9,8 @@ import sys
 import typer
 
 from enginelab.cli import machine, plan, profile, results, run
-from enginelab.errors import InputError, LabError
-from enginelab.text import inert
+from enginelab.common.errors import InputError, LabError
+from enginelab.common.text import inert
 
 app = typer.Typer(
     help="Compare LLM inference engines on equal work.",

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from enginelab import resources
 from enginelab.cli.run import Assignments, read_study
-from enginelab.text import inert
+from enginelab.common import resources
+from enginelab.common.text import inert
 
 if TYPE_CHECKING:
-    from enginelab.launch.checks import Finding
+    from enginelab.serving.checks import Finding
 
 
 def doctor(
@@ -20,16 +20,16 @@ def doctor(
     assignments: Assignments = None,
 ) -> None:
     """Check this machine, and each arm of a study, without pulling or launching anything."""
-    from enginelab.runtimes import gpus
+    from enginelab.runner.doctor import arm_findings, machine_findings, timing_findings
+    from enginelab.serving.runtimes import gpus
     from enginelab.study.schema import Study
-    from enginelab.sweep import examination
 
     name = study or ("h100-quick" if gpus.detect() else resources.QUICK_START)
     parsed = Study.parse(read_study(name, assignments))
-    failed = _show("This machine", examination.machine_findings())
-    _show("Load that it can time accurately", examination.timing_findings())
+    failed = _show("This machine", machine_findings())
+    _show("Load that it can time accurately", timing_findings())
     for arm in parsed.arms:
-        failed |= _show(f"{name}: {arm}", examination.arm_findings(parsed, arm))
+        failed |= _show(f"{name}: {arm}", arm_findings(parsed, arm))
     raise typer.Exit(failed)
 
 
@@ -44,7 +44,7 @@ def _show(title: str, findings: Iterable["Finding"]) -> bool:
 
 def clean() -> None:
     """Remove the engines that an ended run of ours left. Those of a live run, and all others, stay."""
-    from enginelab.runtimes import CONTAINERS, local
+    from enginelab.serving.runtimes import CONTAINERS, local
 
     removed = [each for runtime in CONTAINERS.values() for each in runtime.remove_leftovers()]
     removed += local.remove_leftovers()

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from enginelab.errors import InputError
-from enginelab.weights.config import HubError, ModelConfig, read_config
+from enginelab.common.errors import InputError
+from enginelab.serving.weights.config import HubError, ModelConfig, read_config
 
 
 def plan(
@@ -30,7 +30,7 @@ def plan(
 ) -> None:
     """Work out memory and speed from arithmetic alone, with no GPU."""
     from enginelab import sizing
-    from enginelab.sizing.summary import Plan
+    from enginelab.sizing.plan import Plan
 
     card, tokens, gpus = sizing.find_gpu(gpu), _count("--context", context), _count("--tp", tp)
     flags = {"--concurrency": concurrency, "--input-tokens": input_tokens, "--output-tokens": output_tokens}
@@ -62,7 +62,7 @@ def plan(
 
 
 def _config(model: str, quantization: str | None) -> ModelConfig:
-    from enginelab.weights.known import is_named_as_quantized, known_config
+    from enginelab.serving.weights.known import is_named_as_quantized, known_config
 
     try:
         return read_config(model)
@@ -77,7 +77,7 @@ def _config(model: str, quantization: str | None) -> ModelConfig:
 def _count(flag: str, value: str) -> int:
     from pydantic import TypeAdapter, ValidationError
 
-    from enginelab.study.values import Count
+    from enginelab.common.values import Count
 
     try:
         return TypeAdapter[int](Count).validate_python(value)

@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from enginelab.cli.run import exit_for
-from enginelab.text import inert
+from enginelab.common.text import inert
 
 if TYPE_CHECKING:
     from enginelab.analysis.run import Run
@@ -95,7 +95,7 @@ def profile(
     refuse_extra(context.args, [name for parameter in context.command.params for name in parameter.opts])
     study = study_from_flags(context.params)
 
-    from enginelab.sweep.runner import run_study
+    from enginelab.runner.runner import run_study
 
     path = run_study(study, lambda update: print(update, file=sys.stderr, flush=True))
 

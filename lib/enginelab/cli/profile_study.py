@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from enginelab import resources
-from enginelab.errors import InputError
+from enginelab.common import resources
+from enginelab.common.errors import InputError
+from enginelab.load.wire.apis import known_api, split_url
 from enginelab.study.arm import is_secret
 from enginelab.study.schema import OWN_OUTPUT_TOKENS, Study
-from enginelab.wire.apis import known_api, split_url
 
 _INPUT_TOKENS = 550
 _KEYS = {

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from enginelab import resources
-from enginelab.errors import InputError
+from enginelab.common import resources
+from enginelab.common.errors import InputError
 
 Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="Run directories.")]
 
@@ -62,7 +62,7 @@ def import_files(
     ] = None,
 ) -> None:
     """Turn other tools' result files into a run."""
-    from enginelab.importing.run import import_results
+    from enginelab.store.importers.run import import_results
 
     for line in import_results(files, out, arms or []):
         print(line)

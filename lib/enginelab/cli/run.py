@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from enginelab import resources
-from enginelab.errors import InputError, LabError
-from enginelab.text import inert
+from enginelab.common import resources
+from enginelab.common.errors import InputError, LabError
+from enginelab.common.text import inert
 
 if TYPE_CHECKING:
     from enginelab.analysis.run import Run
@@ -37,7 +37,7 @@ def run(
     smoke: Annotated[bool, typer.Option("--smoke", help="Launch each arm once, for one tiny cell.")] = False,
 ) -> None:
     """Run a study through its notebook, and write report.html."""
-    from enginelab.study.readers import READERS
+    from enginelab.study.report_studies import READERS
     from enginelab.study.schema import Study
 
     parameters = read_study(study, assignments) | ({"out": str(out)} if out else {})
@@ -56,7 +56,7 @@ def run(
         return
     parsed = Study.parse(parameters | ({"smoke": True} if smoke else {}))
     if dry_run:
-        from enginelab.sweep.dry_run import describe
+        from enginelab.runner.dry_run import describe
 
         print(inert(describe(parsed)))
     else:
@@ -70,8 +70,8 @@ def read_study(study: str, assignments: list[str] | None) -> dict[str, Any]:
 
 
 def _measure(study: "Study") -> None:
-    from enginelab.sweep.ledger import Ledger, directory_of
-    from enginelab.sweep.readiness import set_up_all
+    from enginelab.runner.readiness import set_up_all
+    from enginelab.runner.run_state import Ledger, directory_of
 
     # The measuring process checks these too, but a refusal should not wait for a kernel.
     set_up_all(study)

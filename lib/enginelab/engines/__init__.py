@@ -1,10 +1,10 @@
 """The engines, one module of facts each."""
 
+from enginelab.common.errors import InputError
+from enginelab.common.text import join, unknown
 from enginelab.engines import llamacpp, lmdeploy, ollama, sglang, tensorrt_llm, tgi, transformers, vllm
 from enginelab.engines.base import Engine
-from enginelab.errors import InputError
 from enginelab.study.arm import Arm
-from enginelab.text import join, unknown
 
 _MODULES = (vllm, sglang, tgi, tensorrt_llm, lmdeploy, llamacpp, ollama, transformers)
 ENGINES: dict[str, Engine] = {module.ENGINE.name: module.ENGINE for module in _MODULES}

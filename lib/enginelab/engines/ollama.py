@@ -4,9 +4,9 @@ import hashlib
 import shlex
 from pathlib import Path
 
-from enginelab import web
+from enginelab.common import web
+from enginelab.common.errors import LaunchError
 from enginelab.engines.base import ANY, GGUF_TYPES, Command, Engine, Image, Serving
-from enginelab.errors import LaunchError
 
 _KV_DTYPES = {"q8_0": "q8_0", "q4_0": "q4_0", "int8": "q8_0", "f16": "f16"}
 _LOAD_TIMEOUT_S = 1800

@@ -15,16 +15,16 @@ from urllib.parse import quote
 import aiohttp
 import orjson
 
-from enginelab.load.backlog import Backlog
-from enginelab.load.clock import ask_for_stamps
-from enginelab.load.connection import CURRENT, Exchange, StampedConnector
-from enginelab.load.departures import Departures
 from enginelab.load.record import SILENCE, Record
-from enginelab.load.silence import SilenceWatch
-from enginelab.load.turnstile import Turnstile
-from enginelab.wire.apis import dialect, split_url
-from enginelab.wire.dialect import Request
-from enginelab.wire.reply import Reply
+from enginelab.load.transport.clock import ask_for_stamps
+from enginelab.load.transport.connection import CURRENT, Exchange, StampedConnector
+from enginelab.load.transport.idle_timeout import SilenceWatch
+from enginelab.load.transport.send_queue import Departures
+from enginelab.load.transport.setup_limiter import Turnstile
+from enginelab.load.transport.stream_poller import Backlog
+from enginelab.load.wire.apis import dialect, split_url
+from enginelab.load.wire.dialect import Request
+from enginelab.load.wire.reply import Reply
 
 _CONNECT_TIMEOUT_S = 15
 _SETUPS_A_PASS = 2

@@ -14,7 +14,7 @@ from typing import Literal
 
 from enginelab.load.client import Client
 from enginelab.load.record import Record
-from enginelab.wire.dialect import Request
+from enginelab.load.wire.dialect import Request
 
 Arrival = Literal["constant", "poisson", "gamma"]
 OnRecord = Callable[[Record], object] | None

@@ -49,7 +49,7 @@ def levels() -> Iterator[Level]:
 
 async def _measure(port: int, streams: int) -> Level:
     from enginelab.client import Client, Request, closed_loop
-    from enginelab.load.strain import watch_strain
+    from enginelab.load.loop_monitor import watch_strain
 
     async with Client(f"127.0.0.1:{port}", "pace", timeout_s=10) as client, watch_strain():
         requests = repeat(Request("", _TOKENS), 3 * streams)

@@ -8,7 +8,7 @@ from time import monotonic_ns
 from enginelab.load.client import Client
 from enginelab.load.record import Record
 from enginelab.load.schedule import CONNECT_AHEAD_NS, Log
-from enginelab.wire.dialect import Request
+from enginelab.load.wire.dialect import Request
 
 
 async def thinking_loop(

@@ -10,17 +10,17 @@ from enginelab import sizing
 from enginelab.analysis.capacity import capacities, limit
 from enginelab.analysis.run import Run
 from enginelab.analysis.verdicts import label
-from enginelab.errors import LabError
+from enginelab.common.errors import LabError
+from enginelab.common.text import figure
 from enginelab.report import markup
 from enginelab.report.curves import against_load
 from enginelab.report.fit_figure import fit_figure, usual_formats
 from enginelab.report.panels import View
 from enginelab.report.tables import estimate, without_blanks
+from enginelab.serving.weights.config import read_config
+from enginelab.serving.weights.known import known_config
 from enginelab.sizing.units import size
 from enginelab.study.schema import Study
-from enginelab.text import figure
-from enginelab.weights.config import read_config
-from enginelab.weights.known import known_config
 from enginelab.workloads.agents import start_tokens
 
 

@@ -17,10 +17,10 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
-from enginelab import atomic, resources
-from enginelab.errors import InputError, LabError
+from enginelab.common import atomic, resources
+from enginelab.common.errors import InputError, LabError
+from enginelab.common.text import inert
 from enginelab.report.page import render
-from enginelab.text import inert
 
 
 def execute(name: str, parameters: Mapping[str, Any], report: Path, notebook: Path | None = None) -> None:

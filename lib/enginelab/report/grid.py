@@ -10,12 +10,12 @@ from enginelab.analysis import verdicts
 from enginelab.analysis.run import Run
 from enginelab.analysis.statistics import rank
 from enginelab.analysis.verdicts import THROUGHPUT
+from enginelab.common.text import figure
 from enginelab.report import markup
 from enginelab.report.curves import LOAD_LABELS
 from enginelab.report.panels import MAX_PANELS, View, short
 from enginelab.report.tables import estimate
 from enginelab.study.point import Point
-from enginelab.text import figure
 
 
 def grid_table(run: Run) -> markup.Html:

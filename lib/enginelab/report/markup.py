@@ -9,7 +9,7 @@ from html import escape
 import pandas as pd
 
 from enginelab.analysis.export import to_csv
-from enginelab.text import inert
+from enginelab.common.text import inert
 
 _MAX_ROWS = 500
 _MAX_CSV_BYTES = 1 << 20

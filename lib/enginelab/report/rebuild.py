@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from enginelab import resources
+from enginelab.common import resources
 from enginelab.report.execute import execute
 from enginelab.store.directory import RunDirectory
 

@@ -7,15 +7,15 @@ from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
-from enginelab import atomic, resources
-from enginelab.errors import InputError
+from enginelab.common import atomic, resources
+from enginelab.common.errors import InputError
+from enginelab.common.text import slug
 from enginelab.report.execute import execute
 from enginelab.report.page import headline_of, page, title_of
 from enginelab.report.rebuild import rebuild
 from enginelab.store.directory import RunDirectory
 from enginelab.store.scrub import scrubbed_copy
-from enginelab.study.readers import READERS, Reading
-from enginelab.text import slug
+from enginelab.study.report_studies import READERS, Reading
 
 
 def publish_runs(paths: list[Path], site: Path, *, keep_private: bool) -> list[Path]:

@@ -9,10 +9,10 @@ from enginelab.analysis.answer import Answer
 from enginelab.analysis.arms import ArmRecord
 from enginelab.analysis.decision import decide
 from enginelab.analysis.run import Run
+from enginelab.common.text import count, join
 from enginelab.report import markup
 from enginelab.report.markup import Html
 from enginelab.report.tables import without_blanks
-from enginelab.text import count, join
 
 
 def about(run: Run) -> str:

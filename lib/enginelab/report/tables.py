@@ -9,10 +9,10 @@ import pandas as pd
 from enginelab.analysis.profile import profile_table
 from enginelab.analysis.run import Run
 from enginelab.analysis.verdicts import THROUGHPUT, WINNER, by_point, label
+from enginelab.common.text import figure, join
 from enginelab.report import markup
 from enginelab.report.markup import Html
 from enginelab.study.point import Point
-from enginelab.text import figure, join
 
 _MAIN = {THROUGHPUT: "Output tokens/s"} | {
     name: f"{label(name)}, ms" for name in ("ttft_p50_ms", "ttft_p95_ms", "tpot_p50_ms", "tpot_p95_ms")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from enginelab.errors import InputError
+from enginelab.common.errors import InputError
 from enginelab.sizing import formats
 from enginelab.sizing.formats import Format, Scheme
 from enginelab.sizing.gpus import Gpu, find_gpu

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from enginelab.errors import InputError
+from enginelab.common.errors import InputError
+from enginelab.common.text import unknown
 from enginelab.sizing.keys import Keys, section
 from enginelab.sizing.shape import Tensor
-from enginelab.text import unknown
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ Memory is what CUDA offers a process, as public logs print it; drivers differ by
 import re
 from dataclasses import dataclass
 
-from enginelab.errors import InputError
+from enginelab.common.errors import InputError
+from enginelab.common.text import unknown
 from enginelab.sizing.units import GIB
-from enginelab.text import unknown
 
 
 @dataclass(frozen=True)

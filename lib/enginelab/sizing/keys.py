@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from enginelab.errors import InputError
-from enginelab.text import inert
+from enginelab.common.errors import InputError
+from enginelab.common.text import inert
 
 FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
 _MAX_LAYERS = 1024

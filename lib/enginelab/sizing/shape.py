@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from enginelab.errors import InputError
+from enginelab.common.errors import InputError
 from enginelab.sizing.keys import LINEAR, SLIDING, Keys, section
 
 Role = Literal["linear", "experts", "small", "embedding", "head", "vision"]

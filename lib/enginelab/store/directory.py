@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from enginelab import atomic
-from enginelab.errors import InputError
+from enginelab.common import atomic
+from enginelab.common.errors import InputError
+from enginelab.common.text import slug
 from enginelab.store.trial import Trial, read_facts
-from enginelab.text import slug
 
 FORMAT_VERSION = 1
 _MANIFEST_KEYS = {"origin", "study", "arms", "cells"}

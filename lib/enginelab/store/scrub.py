@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import pyarrow as pa
 
-from enginelab import atomic
+from enginelab.common import atomic
 from enginelab.store.directory import RunDirectory
 from enginelab.store.trial import Trial
 

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet as pq
 
-from enginelab import atomic
-from enginelab.errors import InputError
+from enginelab.common import atomic
+from enginelab.common.errors import InputError
 
 # Times are nanoseconds on a monotonic clock, and mean something only within one trial.
 SCALARS = pa.schema(

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, JsonValue, field_validator, model_validator
 
-from enginelab.study.strict import Strict
-from enginelab.study.values import Amount, Count, Indexes, Lower, Name, Share, Text, Word, Words
-from enginelab.wire.apis import known_api, split_url
+from enginelab.common.strict import Strict
+from enginelab.common.values import Amount, Count, Indexes, Lower, Name, Share, Text, Word, Words
+from enginelab.load.wire.apis import known_api, split_url
 
 _SECRET = re.compile(
     r"(^|[-_])(token|secret|password|api[-_]?keys?|(access|subscription)[-_]key|authorization|cookie)$", re.I

@@ -9,11 +9,11 @@ from typing import Any
 
 import yaml
 
-from enginelab import resources, userfiles
-from enginelab.errors import InputError
+from enginelab.common import resources, userfiles
+from enginelab.common.errors import InputError
+from enginelab.common.text import unknown
 from enginelab.study.point import AXES
 from enginelab.study.schema import Study
-from enginelab.text import unknown
 
 MAX_STUDY_BYTES = 1 << 20
 MAX_DEPTH = 32

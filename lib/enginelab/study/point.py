@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from enginelab.text import count
+from enginelab.common.text import count
 
 AXES = ("concurrency", "batch_size", "request_rate")
 COLUMNS = [*AXES, "asked_input_tokens", "asked_output_tokens"]

@@ -3,11 +3,11 @@
 import re
 from typing import TYPE_CHECKING
 
-from enginelab import resources
+from enginelab.common import resources
+from enginelab.common.text import unknown
 from enginelab.study.arm import Arm
 from enginelab.study.point import AXES
-from enginelab.study.readers import READERS
-from enginelab.text import unknown
+from enginelab.study.report_studies import READERS
 
 if TYPE_CHECKING:
     from enginelab.study.schema import Study

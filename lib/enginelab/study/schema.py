@@ -8,17 +8,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from enginelab import resources
-from enginelab.errors import InputError
+from enginelab.common import resources
+from enginelab.common.errors import InputError
+from enginelab.common.strict import Strict
+from enginelab.common.text import slug, unknown
+from enginelab.common.values import Amount, Amounts, Count, Counts, Lower, Name, Seconds, Spread, Whole
+from enginelab.load.wire.apis import split_url
 from enginelab.sizing.gpus import find_gpu
 from enginelab.study import rules
 from enginelab.study.arm import Arm, Launch, Shared
 from enginelab.study.point import AXES, Point
 from enginelab.study.sessions import Sessions
-from enginelab.study.strict import Strict
-from enginelab.study.values import Amount, Amounts, Count, Counts, Lower, Name, Seconds, Spread, Whole
-from enginelab.text import slug, unknown
-from enginelab.wire.apis import split_url
 
 MAX_DEVIATIONS = 3  # lengths and sizes are drawn no further than this from their mean
 MAX_IMAGE_SIDE = 8192

@@ -7,8 +7,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from enginelab.study.strict import Strict
-from enginelab.study.values import Amount, Count, Seconds, Share
+from enginelab.common.strict import Strict
+from enginelab.common.values import Amount, Count, Seconds, Share
 
 
 class Percentiles(Strict):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from enginelab import userfiles
-from enginelab.errors import InputError
+from enginelab.common import userfiles
+from enginelab.common.errors import InputError
 from enginelab.study.schema import MAX_IMAGE_SIDE, Images
 from enginelab.workloads.lengths import drawn
 

@@ -3,10 +3,10 @@
 import threading
 from pathlib import Path
 
-from enginelab.errors import InputError, LabError
-from enginelab.load.tokenizer import Tokenizer
+from enginelab.common.errors import InputError, LabError
+from enginelab.serving.weights import hub
 from enginelab.study.schema import Study
-from enginelab.weights import hub
+from enginelab.workloads.tokenizer import Tokenizer
 
 # The Hub client retries, and its timeouts come from the environment.
 _DEADLINE_S = 15

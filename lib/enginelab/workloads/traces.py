@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from enginelab.errors import InputError
+from enginelab.common.errors import InputError
+from enginelab.common.rows import Row, amount, read_rows, token_count
 from enginelab.workloads.agents import MARGIN_TOKENS
-from enginelab.workloads.rows import Row, amount, read_rows, token_count
 from enginelab.workloads.turns import Block, Turn
 
 _MOONCAKE_BLOCK_TOKENS = 512

@@ -7,8 +7,8 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from itertools import takewhile
 
-from enginelab.load.prompts import Prompts
-from enginelab.wire.dialect import Request
+from enginelab.load.wire.dialect import Request
+from enginelab.workloads.prompts import Prompts
 
 Block = tuple[Hashable, int]  # its identity, and its tokens
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 from itertools import chain, count, islice
 from typing import Any
 
-from enginelab.load.prompts import Prompts
+from enginelab.load.wire.dialect import Request
 from enginelab.study.sessions import Sessions
-from enginelab.wire.dialect import Request
 from enginelab.workloads import agents
+from enginelab.workloads.prompts import Prompts
 from enginelab.workloads.traces import Trace
 from enginelab.workloads.turns import Turn, Writer
 

@@ -8,21 +8,21 @@ from itertools import count
 from pathlib import Path
 from statistics import fmean
 
+from enginelab.common.errors import InputError
 from enginelab.engines import engine_of
-from enginelab.errors import InputError
-from enginelab.launch.command import Demand
-from enginelab.launch.endpoint import api_of
-from enginelab.load.prompts import Prompts
 from enginelab.load.schedule import arrival_times_s
-from enginelab.load.tokenizer import Tokenizer
+from enginelab.load.wire.apis import dialect
+from enginelab.load.wire.dialect import Json, Request
+from enginelab.serving.command import Demand
+from enginelab.serving.endpoint import api_of
 from enginelab.study.point import Point
 from enginelab.study.schema import OWN_OUTPUT_TOKENS, Images, Study
-from enginelab.wire.apis import dialect
-from enginelab.wire.dialect import Json, Request
 from enginelab.workloads import images
 from enginelab.workloads.agents import think_s
+from enginelab.workloads.input_file import OwnPrompt, read_prompts
 from enginelab.workloads.lengths import drawn
-from enginelab.workloads.own import OwnPrompt, read_prompts
+from enginelab.workloads.prompts import Prompts
+from enginelab.workloads.tokenizer import Tokenizer
 from enginelab.workloads.traces import Trace, read_trace
 from enginelab.workloads.users import Users, replay_times_s, replayed
 

@@ -1,0 +1,1 @@
+"""Errors, text, files and validation. This package imports nothing else of enginelab."""

@@ -1,0 +1,47 @@
+"""Models that refuse what they do not know, in one readable message."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from enginelab.common.errors import InputError
+from enginelab.common.text import unknown
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        for key in given:
+            if key not in cls.model_fields:
+                raise ValueError(unknown("key", str(key), cls.model_fields))
+        return given
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(given)
+        except ValidationError as invalid:
+            raise InputError("; ".join(dict.fromkeys(map(_explain, invalid.errors()[:3])))) from None
+
+    def given(self) -> dict[str, Any]:
+        """Only what differs from the defaults, so that a key added later changes no stored identity."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    where = ".".join(part for part in error["loc"] if isinstance(part, str))
+    if error["type"] == "value_error":
+        what = str(error["ctx"]["error"])
+    elif error["type"] == "missing":
+        what = "this key is required"
+    elif error["type"] in ("model_type", "dict_type"):
+        what = f"expected keys with values, not {error['input']!r:.60}"
+    else:
+        what = f"{error['msg'][0].lower()}{error['msg'][1:]}, not {error['input']!r:.60}"
+    return f"{where}: {what}" if where else what

@@ -1,0 +1,74 @@
+"""Values as people type them and as papermill delivers them: `128k`, `1,4,16`, `"false"`."""
+
+import re
+import shlex
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from enginelab.common.text import inert
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, not {str(value).lower()}")
+    if isinstance(value, str) and (match := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*[kK]\s*", value)):
+        return float(match[1]) * 1024
+    return value
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, str):
+        items = re.split(r"[,\s]+", value.strip("[]() ,"))
+        if any(re.fullmatch(r"0\d\d", item) for item in items):
+            raise ValueError(f"a comma separates values, so write '{value}' with no thousands separator")
+        return items
+    return list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    if not values:
+        raise ValueError("the list is empty")
+    return list(dict.fromkeys(values))
+
+
+def _text(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _printable(value: str) -> str:
+    if not value.strip() or inert(value) != value or "\n" in value:
+        raise ValueError("expected one line of printable text")
+    return value.strip()
+
+
+def _words(value: Any) -> Any:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _seconds(value: Any) -> Any:
+    if isinstance(value, str) and (match := re.fullmatch(r"\s*([\d.]+)\s*(s|m|min|h)\s*", value)):
+        return float(match[1]) * {"s": 1, "m": 60, "min": 60, "h": 3600}[match[2]]
+    return _number(value)
+
+
+Lower = BeforeValidator(_lower)
+Whole = Annotated[int, Field(ge=0), BeforeValidator(_number)]
+Count = Annotated[int, Field(ge=1, le=1 << 24), BeforeValidator(_number)]
+Amount = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_number)]
+Spread = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_number)]
+Share = Annotated[float, Field(gt=0, le=1), BeforeValidator(_number)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_seconds)]
+Text = Annotated[str, BeforeValidator(_text)]
+Name = Annotated[Text, AfterValidator(_printable)]
+Word = Annotated[Name, Lower]
+Words = Annotated[list[Text], BeforeValidator(_words)]
+Counts = Annotated[list[Count], BeforeValidator(_listed), AfterValidator(_distinct)]
+Amounts = Annotated[list[Amount], BeforeValidator(_listed), AfterValidator(_distinct)]
+Indexes = Annotated[list[Whole], BeforeValidator(_listed), AfterValidator(_distinct)]

@@ -1,0 +1,82 @@
+"""What every API has in common: a request goes in, events come out."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from enginelab.load.wire.framing import EventStream, Framer, WholeBody
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One greedy generation.
+
+    `prompt_tokens` is the sender's own count, to hold against the server's, and `reusable_tokens` is how
+    many of them a prefix cache is meant to hold. `images` are URLs, usually data URLs. A chat route sends
+    `messages`, if given, in place of the prompt and the images.
+    """
+
+    prompt: str
+    max_tokens: int
+    prompt_tokens: int | None = field(default=None, kw_only=True)
+    reusable_tokens: int | None = field(default=None, kw_only=True)
+    images: tuple[str, ...] = field(default=(), kw_only=True)
+    messages: tuple[Json, ...] = field(default=(), kw_only=True)
+
+
+@dataclass(slots=True)
+class Event:
+    """One payload of a reply. `text` is anything generated: content, reasoning or a tool call."""
+
+    text: str = ""
+    finish_reason: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class Dialect:
+    path: str
+    framer: Callable[[], Framer]
+    body: Callable[[str, Request], Json]
+    parse: Callable[[Json], Event]
+    # Fields that help but that some servers refuse.
+    optional: Mapping[str, Any] = field(default_factory=dict)
+    takes_images: bool = False
+    # Triton has no finish reason, and some of its models echo the prompt or resend all text so far.
+    bare: bool = False
+
+    @property
+    def streams(self) -> bool:
+        return self.framer is not WholeBody
+
+    def unstreamed(self, path: str | None = None) -> "Dialect":
+        def body(model: str, request: Request) -> Json:
+            streamed = self.body(model, request)
+            return streamed | dict.fromkeys(streamed.keys() & {"stream", "streaming"}, False)
+
+        return replace(self, path=path or self.path, framer=WholeBody, body=body, optional={})
+
+    @property
+    def server_sent(self) -> bool:
+        return self.framer is EventStream
+
+
+def token_count(value: Any) -> int | None:
+    """A count from a server. Zero is a placeholder: Ollama sends it on every chunk but the last."""
+    return int(value) if type(value) in (int, float) and 0 < value < 2**31 else None
+
+
+def error_message(payload: Any) -> str | None:
+    """The message in any of the error shapes that servers use; None if it is not an error."""
+    if not isinstance(payload, dict):
+        return None
+    error = payload.get("error") or payload.get("detail")
+    if not error and payload.get("object") == "error":
+        error = payload
+    if isinstance(error, dict):
+        error = error.get("message") or error
+    return str(error) if error else None

@@ -1,0 +1,154 @@
+"""Fold one reply's bytes and their arrival times into what happened."""
+
+from array import array
+from collections.abc import Mapping
+
+import orjson
+
+from enginelab.load.wire.dialect import Dialect, Event, error_message, token_count
+from enginelab.load.wire.framing import Framer, WholeBody, WireError
+
+MAX_REPLY_BYTES = 256 << 20
+MAX_ERROR_CHARS = 2000
+_ABORTING = frozenset({"abort", "aborted", "error", "cancelled", "canceled", "timeout", "content_filter"})
+
+
+class Reply:
+    """Call `begin`, `feed` each read, then `close`. The first fault sets `error` and ends the reading."""
+
+    def __init__(self, dialect: Dialect, max_tokens: int) -> None:
+        self.status: int | None = None
+        self.error: str | None = None
+        self.event_ns = array("q")  # arrival of each event that held generated text
+        self.finish_ns: int | None = None
+        self.finish_reason: str | None = None
+        self.input_tokens: int | None = None
+        self.output_tokens: int | None = None
+        self.cached_tokens: int | None = None
+        self.merged_events = 0  # events that came in one read with a later one, and so share its time
+        self.streamed = dialect.streams
+        self.done = False  # [DONE] was seen
+        self._dialect = dialect
+        self._framer: Framer | None = None
+        self._pieces: list[str] = []
+        self._refusal = b""
+        self._size_bytes = 0
+        self._last_read_ns = 0
+        # Generous, since a server may split a token over events; it only has to stop an endless stream.
+        self._max_events = 8 * max_tokens + 256
+
+    @property
+    def text(self) -> str:
+        pieces = self._pieces
+        if self._dialect.bare and len(pieces) > 1 and all(map(_extends, pieces, pieces[1:])):
+            return pieces[-1]
+        return "".join(pieces)
+
+    def begin(self, status: int, headers: Mapping[str, str]) -> None:
+        self.status = status
+        # TGI's /generate gives the prompt's length nowhere else.
+        if (prompt_tokens := headers.get("x-prompt-tokens", "")).isdecimal() and len(prompt_tokens) < 10:
+            self.input_tokens = token_count(int(prompt_tokens))
+
+    def feed(self, data: bytes, at_ns: int) -> None:
+        if self.error or self.done or not data:
+            return
+        self._last_read_ns = at_ns
+        self._size_bytes += len(data)
+        if self.status != 200:
+            self._refusal += data
+            if len(self._refusal) > 1 << 16:
+                self.close()
+            return
+        try:
+            if self._size_bytes > MAX_REPLY_BYTES:
+                raise WireError(f"the reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB")
+            if self._framer is None:
+                if not (data := data.lstrip()):
+                    return
+                self._framer = self._choose_framer(data)
+            self._take(self._framer.feed(data), at_ns)
+        except WireError as fault:
+            self.fail(str(fault))
+
+    def close(self, broken: str | None = None) -> None:
+        """The body has ended; `broken` says why, if it did not end cleanly."""
+        if self.status not in (200, None):
+            self.fail(f"HTTP {self.status}: {_explain(self._refusal)}".rstrip(": "))
+        elif broken and not self.done:
+            self.fail(broken)
+        elif self._framer and not self.error:
+            try:
+                self._take(self._framer.close(), self._last_read_ns)
+            except WireError as fault:
+                self.fail(str(fault))
+        self._pieces = [self.text]  # a string for each token would outweigh everything else that is kept
+        if self._dialect.bare or not self.streamed:
+            self.finish_ns = self.finish_ns or self._last_read_ns
+        if self.finish_ns is None:
+            self.fail(f"the stream ended after {len(self.event_ns)} events with no finish reason")
+        elif not self.event_ns:
+            self.fail("the reply was empty")
+
+    def fail(self, message: str) -> None:
+        self.error = self.error or message[:MAX_ERROR_CHARS]
+
+    def _choose_framer(self, first: bytes) -> Framer:
+        # A server may ignore `stream`, and content types are not reliable.
+        if self._dialect.server_sent and first[:1] in b"{[":
+            self.streamed = False
+        return self._dialect.framer() if self.streamed else WholeBody()
+
+    def _take(self, payloads: list[bytes], at_ns: int) -> None:
+        before = len(self.event_ns)
+        for payload in payloads:
+            if payload == b"[DONE]":
+                self.done, self.finish_ns = True, self.finish_ns or at_ns
+            if self.done:
+                break
+            self._apply(self._parse(payload), at_ns)
+        self.merged_events += max(0, len(self.event_ns) - before - 1)
+
+    def _parse(self, payload: bytes) -> Event:
+        try:
+            document = orjson.loads(payload)
+            if type(document) is list and len(document) == 1:  # as Inference Endpoints wrap TGI's reply
+                document = document[0]
+            if ("error" in document or "detail" in document or "message" in document) and (
+                message := error_message(document)
+            ):
+                raise WireError(f"the server reported: {message}")
+            event = self._dialect.parse(document)
+            if type(event.text) is str and (event.finish_reason is None or type(event.finish_reason) is str):
+                return event
+        except (ValueError, TypeError, AttributeError, LookupError):
+            pass
+        raise WireError(f"unreadable event: {payload[:200].decode(errors='replace')}")
+
+    def _apply(self, event: Event, at_ns: int) -> None:
+        if event.text:
+            self.event_ns.append(at_ns)
+            self._pieces.append(event.text)
+            if len(self._pieces) > self._max_events:
+                raise WireError("the server streams on far past the tokens asked for")
+        # Usage is cumulative wherever it is sent, so the last one counts.
+        self.input_tokens = event.input_tokens or self.input_tokens
+        self.output_tokens = event.output_tokens or self.output_tokens
+        if event.cached_tokens is not None:
+            self.cached_tokens = event.cached_tokens
+        if event.finish_reason:
+            self.finish_reason, self.finish_ns = event.finish_reason, self.finish_ns or at_ns
+            if event.finish_reason.lower() in _ABORTING:
+                raise WireError(f"the server ended the request with finish reason '{event.finish_reason}'")
+
+
+def _extends(earlier: str, later: str) -> bool:
+    return len(later) > len(earlier) and later.startswith(earlier)
+
+
+def _explain(body: bytes) -> str:
+    try:
+        message = error_message(orjson.loads(body))
+    except ValueError:
+        message = None
+    return message or body.decode(errors="replace").strip()

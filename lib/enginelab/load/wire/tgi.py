@@ -1,0 +1,26 @@
+"""TGI's native routes, as router/src/server.rs and lib.rs define them at v3.3.7."""
+
+from enginelab.load.wire.dialect import Dialect, Event, Json, Request, token_count
+from enginelab.load.wire.framing import EventStream
+
+
+def _body(model: str, request: Request) -> Json:
+    # Images travel inside the prompt as Markdown. A temperature of 0 is refused on these routes.
+    inputs = "".join(f"![]({url})" for url in request.images) + request.prompt
+    parameters = {"max_new_tokens": request.max_tokens, "do_sample": False, "details": True}
+    return {"inputs": inputs, "parameters": parameters}
+
+
+def _parse(payload: Json) -> Event:
+    details, whole = payload.get("details") or {}, payload.get("generated_text")
+    # A stream's last event repeats the whole text beside its own token.
+    token = payload.get("token")
+    return Event(
+        text=(whole or "") if token is None else "" if token.get("special") else token["text"],
+        finish_reason=details.get("finish_reason") or (None if whole is None else "stop"),
+        input_tokens=token_count(details.get("input_length")),
+        output_tokens=token_count(details.get("generated_tokens")),
+    )
+
+
+GENERATE_STREAM = Dialect("/generate_stream", EventStream, _body, _parse, takes_images=True)

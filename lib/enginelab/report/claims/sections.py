@@ -1,0 +1,121 @@
+"""The parts of published_claims.ipynb."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from enginelab.analysis.run import load_run
+from enginelab.common import resources
+from enginelab.common.text import count, join, slug
+from enginelab.notebook import reading_of
+from enginelab.report import markup
+from enginelab.report.claims import audit, extend, figures, findings, reproduce, tables
+from enginelab.report.claims.claim import Claim, bundled_claims
+from enginelab.report.claims.from_runs import cells_of
+from enginelab.report.claims.measured import Cell
+from enginelab.report.claims.own_claims import read_claims
+from enginelab.report.markup import Html
+from enginelab.report.panels import View
+from enginelab.sizing import speed
+from enginelab.study.report_studies import Audit
+
+
+@dataclass(frozen=True)
+class Claims:
+    bundled: list[Claim]
+    own: list[Claim]
+    cells: list[Cell]  # of the reader's runs
+
+    @classmethod
+    def read(cls, parameters: Mapping[str, Any]) -> "Claims":
+        asked = reading_of(Audit, parameters)
+        cells = [cell for run in asked.runs for cell in cells_of(load_run(resources.run_path(run)))]
+        own = read_claims(Path(asked.claims).expanduser()) if asked.claims else []
+        return cls(list(bundled_claims()), own, cells)
+
+    def summary(self) -> Html:
+        claims = self.bundled + self.own
+        outcomes = Counter(audit.audit(claim).outcome for claim in claims)
+        refuted = outcomes[audit.IMPOSSIBLE] + outcomes[audit.WRONG]
+        unchecked = outcomes[audit.NOT_CHECKED] + outcomes[audit.TOO_FEW]
+        headline = (
+            f"Of {count(len(claims), 'published figure')}, arithmetic refutes {refuted}, "
+            f"allows {len(claims) - refuted - unchecked} and cannot vouch for {unchecked}."
+        )
+        leads = [
+            f"{source[0].upper()}{source[1:]}: {next(find(self.bundled))}"
+            for source, find in findings.FINDINGS.items()
+        ]
+        verdicts = Counter(
+            reproduce.compare(claim, self.cells).verdict
+            for claim in claims
+            if claim.study or claim in self.own
+        )
+        status = (
+            "Against your own runs: "
+            + join(f"{number} {verdict}" for verdict, number in verdicts.items())
+            + "."
+        )
+        about = "Published figures, and predictions by arithmetic" + (
+            ", beside measured runs" if self.cells else "; nothing here was measured by us"
+        )
+        box = markup.verdict_box(headline, markup.bullets(leads) + markup.paragraph(status))
+        return markup.heading("Published claims", 1) + markup.note(about) + box
+
+    def source(self, name: str) -> View:
+        claims = [claim for claim in self.bundled if claim.source == name]
+        view = View(markup.bullets(findings.FINDINGS[name](self.bundled)))
+        drawn = {findings.DECODE: figures.decode_table, findings.POST: figures.four_engines}
+        if draw := drawn.get(name):
+            view.draw(lambda: draw(claims), f"The {name} against the hardware's limits")
+        redrawn = {findings.DECODE: tables.decode_grid, findings.GUIDE: tables.statistics}
+        audited = markup.table(tables.audited(claims), slug(name))
+        if name in redrawn:
+            audited = markup.table(redrawn[name](claims), f"{slug(name)}-table") + markup.folded(
+                "Each figure's audit", audited
+            )
+        conditions = markup.table(tables.conditions(claims), f"{slug(name)}-conditions")
+        cited = markup.note(f"Source ({claims[0].evidence}): {claims[0].citation} {claims[0].url or ''}")
+        return View(*view.parts, audited + cited + markup.folded("Definitions and conditions", conditions))
+
+    def yours(self) -> Html:
+        if not self.own:
+            return markup.note("None were given. `--set claims=FILE.csv` audits your own the same way.")
+        return markup.paragraph(audit.tally(self.own) + ".") + markup.table(
+            tables.audited(self.own), "your-claims"
+        )
+
+    def reproduced(self) -> Html:
+        comparisons = [reproduce.compare(claim, self.cells) for claim in self.bundled + self.own]
+        met = [one for one in comparisons if one.cell]
+        return markup.table(tables.to_measure(comparisons), "to-measure") + markup.table(
+            tables.compared(met), "compared"
+        )
+
+    def extended(self) -> View:
+        view = View()
+        for study in extend.extensions(self.bundled, self.cells):
+            outside = dict.fromkeys(why for one in study.points for why in one.prediction.unvalidated)
+            text = f"`enginelab run {study.study}` measures {join(study.arms)}."
+            text += (
+                f" The predictions are unvalidated, since the speed model was not fitted to {join(outside)}."
+                if outside
+                else ""
+            )
+            view.parts.append(markup.heading(study.study) + markup.paragraph(text))
+            view.draw(
+                partial(figures.extension, study),
+                f"Predicted and measured throughput of {study.study}",
+            )
+            key = (
+                "≈ marks a prediction, the same for every engine. "
+                "Predicted energy assumes the GPUs' rated power."
+            )
+            view.parts.append(markup.table(tables.extended(study), study.study) + markup.note(key))
+        return view
+
+    def speed_model(self) -> Html:
+        return markup.table(tables.speed_errors(speed.fitted()["errors"]), "speed-model-errors")

@@ -1,0 +1,90 @@
+"""What `doctor` finds."""
+
+from enginelab.common import resources, web
+from enginelab.common.errors import LaunchError
+from enginelab.load import selftest
+from enginelab.runner.forecast import fit_warnings
+from enginelab.serving import checks, command
+from enginelab.serving.checks import Finding, Findings
+from enginelab.serving.model_files import ModelFiles
+from enginelab.serving.prepare import check_flags
+from enginelab.serving.runtimes import CONTAINERS, conda, gpus, machine
+from enginelab.serving.setup import Setup, set_up
+from enginelab.sizing.units import size
+from enginelab.study.schema import Study
+
+
+def machine_findings() -> Findings:
+    about = machine.describe()
+    yield Finding("ok", f"{about['cores']} cores of {about['cpu']}, {size(about['memory_bytes'])} of memory")
+    yield Finding(
+        "ok",
+        f"{size(checks.free_disk_bytes(resources.cache_dir()))} of disk free for {resources.cache_dir()}",
+    )
+    for gpu in gpus.detect():
+        users = checks.other_users((gpu.index,))
+        text = f"GPU {gpu.index}: {gpu.name}, {size(gpu.memory_bytes or 0)}, driver {about['driver']}"
+        yield Finding("warning", f"{text}, in use by {users}") if users else Finding("ok", text)
+    if not about["gpus"]:
+        yield Finding("warning", "no NVIDIA GPU, so only CPU studies and running servers can be measured")
+    problems = {name: runtime.problem() for name, runtime in CONTAINERS.items()}
+    if working := [name for name, problem in problems.items() if problem is None]:
+        yield Finding("ok", f"container runtime: {', '.join(working)}")
+    else:
+        yield Finding("warning", f"no container runtime: {'; '.join(filter(None, problems.values()))}")
+
+
+def timing_findings() -> Findings:
+    levels = list(selftest.levels())
+    if accurate := [level for level in levels if level.is_accurate]:
+        most = accurate[-1]
+        yield Finding(
+            "ok",
+            f"one process timed {most.streams:,} streams and {most.tokens_per_s:,.0f} tokens/s, "
+            f"with first tokens within {most.error_p99_ms:.2f} ms at p99",
+        )
+    if not (last := levels[-1]).is_accurate:
+        fault = (
+            f"first tokens were {last.error_p99_ms:.1f} ms off at p99, "
+            f"and sends {last.late_share:.0%} of a request late"
+        )
+        yield Finding("ok" if accurate else "warning", f"at {last.streams:,} streams it fell behind: {fault}")
+    if (processes := machine.cores() // 2) > 1:
+        yield Finding("ok", f"a heavier cell spreads over up to {processes} processes")
+
+
+def arm_findings(study: Study, name: str) -> Findings:
+    if (setup := set_up(study, name)) is None:
+        url = study.resolved_arms[name].url
+        answer = web.call(f"{url}/v1/models")
+        yield (
+            Finding("ok", f"{url} answers")
+            if answer.status
+            else Finding("failed", f"cannot reach {url}: {answer.text}")
+        )
+        return
+    findings = checks.check(setup)
+    yield from findings
+    yield from (Finding("warning", note) for note in setup.notes)
+    if findings[-1].level != "failed":
+        yield from fit_warnings(study, setup)
+        yield from _flag_findings(study, setup)
+
+
+def _flag_findings(study: Study, setup: Setup) -> Findings:
+    if setup.runtime == "conda":
+        is_here = conda.is_installed(setup.engine.conda_specs)
+    else:
+        is_here = not setup.image or CONTAINERS[setup.runtime].digest(setup.image) is not None
+    if not is_here:
+        yield Finding("ok", "the engine is fetched on first use, and its flags are checked then")
+        return
+    files = ModelFiles(
+        str(resources.cache_dir()), setup.arm.speculation.model if setup.arm.speculation else None
+    )
+    try:
+        yield from check_flags(
+            setup, command.build(setup, study, files, command.Demand(study.longest_tokens), 1)
+        )
+    except LaunchError as fault:
+        yield Finding("failed", str(fault))

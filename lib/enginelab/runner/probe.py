@@ -1,0 +1,133 @@
+"""A few requests that find what a server honours, before any is measured."""
+
+import random
+from dataclasses import replace
+from typing import Any
+
+from enginelab.common.errors import LaunchError
+from enginelab.common.text import join, redact
+from enginelab.load.record import Record
+from enginelab.load.wire.apis import dialect
+from enginelab.load.wire.dialect import Request
+from enginelab.serving.endpoint import Endpoint
+from enginelab.study.point import Point
+from enginelab.study.schema import Study
+from enginelab.workloads.workload import Workload
+
+# Each with a word that a working model's greedy answer holds, with or without a chat template.
+QUESTIONS = {
+    "The capital of France is": "paris",
+    "Monday, Tuesday, Wednesday, Thursday,": "friday",
+    "1, 2, 3, 4, 5, 6,": "7",
+}
+_ANSWER_TOKENS = 12
+_SHORT_REPLY = "Answer with the one word yes, and nothing else. Is water wet?"
+_FIRST_REPLY_TIMEOUT_S = 60
+_REFUSALS = (400, 422, 500)  # what servers answer to a field that they do not know
+
+
+class Probe:
+    def __init__(self, endpoint: Endpoint, study: Study, workload: Workload) -> None:
+        self._endpoint, self._study, self._workload = endpoint, study, workload
+        self._notes: list[str] = []
+        # A wrong address must not cost the ten minutes that a loaded server may stay silent for.
+        patient = "timeout_s" in study.model_fields_set or not study.resolved_arms[endpoint.name].url
+        self._first_timeout_s = study.timeout_s if patient else _FIRST_REPLY_TIMEOUT_S
+
+    async def run(self, *, thorough: bool) -> dict[str, Any]:
+        """Raises LaunchError if no request could succeed. Any other fault is for the cells to show."""
+        first = await self._settle_fields()
+        found: dict[str, Any] = {"refused_fields": sorted(self._endpoint.refused_fields)}
+        if first.ok:
+            found |= {"ttft_ms": first.ttft_ms or first.latency_ms, "tpot_ms": first.tpot_ms}
+            found["usage"] = first.output_tokens is not None
+            served = (
+                self._endpoint.served_models() if self._study.resolved_arms[self._endpoint.name].url else []
+            )
+            if served and self._endpoint.model not in served:
+                self._notes.append(
+                    f"the server answers to '{self._endpoint.model}' but lists {join(served[:5])}"
+                )
+        if first.ok and thorough:
+            found |= await self._forcing() | await self._longest_prompt() | await self._answers()
+        return found | {"notes": [redact(note, self._endpoint.secrets) for note in self._notes]}
+
+    async def _send(self, request: Request, *, forced: bool = True, timeout_s: float | None = None) -> Record:
+        async with self._endpoint.client(forced=forced, timeout_s=timeout_s) as client:
+            return await client.send(request)
+
+    async def _small(self) -> Record:
+        number = -random.SystemRandom().randrange(1, 1 << 48)
+        request = self._workload.prompts.request(number, 8, 4, salt=number)
+        return await self._send(request, timeout_s=self._first_timeout_s)
+
+    async def _settle_fields(self) -> Record:
+        endpoint = self._endpoint
+        record = await self._small()
+        if record.status in _REFUSALS:
+            record = await self._small()  # once may be chance
+        optional = [*endpoint.forcing_fields, *dialect(endpoint.api, self._study.streaming).optional]
+        optional = [field for field in optional if field not in endpoint.own_fields]
+        if record.status in _REFUSALS and optional:
+            for fields in dict.fromkeys([*((field,) for field in optional), tuple(optional)]):
+                endpoint.refused_fields = set(fields)
+                if (without := await self._small()).ok:
+                    self._notes.append(f"the server refuses {join(fields)}, so requests leave that out")
+                    return without
+            endpoint.refused_fields = set()
+        if record.status is None and not record.timed_out and "cannot connect" not in (record.error or ""):
+            record = await self._small()  # a dropped connection, too, may be chance
+        hopeless = record.status in (None, 400, 401, 403, 404, 405, 422) or 300 <= (record.status or 0) < 400
+        if hopeless or record.timed_out:
+            raise LaunchError(redact(f"{record.error}{self._advice(record)}", endpoint.secrets))
+        return record
+
+    def _advice(self, record: Record) -> str:
+        if record.timed_out:
+            return "; if the server is only slow, raise the timeout"
+        if record.status in (401, 403):
+            return "; export the key as ENGINELAB_API_KEY, or name its variable with `api_key_env`"
+        if (
+            record.status
+            and (served := self._endpoint.served_models())
+            and self._endpoint.model not in served
+        ):
+            return f"; the server has {join(served[:10])}, not '{self._endpoint.model}'"
+        return f"; check that the server has the {self._endpoint.api} API" * (record.status in (404, 405))
+
+    async def _forcing(self) -> dict[str, Any]:
+        if not self._endpoint.forcing_fields.keys() - self._endpoint.refused_fields:
+            return {"forces_length": False}
+        record = await self._send(Request(_SHORT_REPLY, 16))
+        if not record.ok or record.output_tokens is None:
+            return {}
+        if record.output_tokens < 16:
+            self._notes.append(f"the server ignores {join(self._endpoint.forcing_fields)}")
+        return {"forces_length": record.output_tokens >= 16}
+
+    async def _longest_prompt(self) -> dict[str, Any]:
+        tokens = max(point.input_tokens or 0 for point in self._study.points)
+        if not tokens:
+            return {}
+        request = replace(next(self._workload.throwaways(Point("concurrency", 1, tokens, 2))), max_tokens=2)
+        if not (cold := await self._send(request)).ok:
+            if cold.status in _REFUSALS:
+                self._notes.append(f"the server refuses a prompt of {tokens:,} tokens ({cold.error})")
+            return {}
+        if cold.input_tokens and cold.input_tokens < 0.95 * (request.prompt_tokens or 0):
+            self._notes.append(f"the server counts {cold.input_tokens:,} in a prompt of {tokens:,} tokens")
+        found: dict[str, Any] = {"longest_prompt_tokens": cold.input_tokens}
+        warm = await self._send(request)
+        if warm.cached_tokens is not None:
+            found["reuses_prefix"] = warm.cached_tokens > tokens / 2
+        elif warm.ttft_ms and cold.ttft_ms and warm.ttft_ms < cold.ttft_ms / 3:
+            found["reuses_prefix"] = True
+        return found
+
+    async def _answers(self) -> dict[str, Any]:
+        answers = []
+        for question, expected in QUESTIONS.items():
+            if (record := await self._send(Request(question, _ANSWER_TOKENS), forced=False)).ok:
+                text = redact(record.text[:200], self._endpoint.secrets)
+                answers.append({"prompt": question, "expected": expected, "text": text})
+        return {"answers": answers}

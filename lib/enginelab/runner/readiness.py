@@ -1,0 +1,69 @@
+"""Before the first launch: refuse bad input, check each arm, then fetch what the sound ones need."""
+
+import importlib.util
+from collections.abc import Callable, Iterable, MutableMapping
+from dataclasses import dataclass, field
+
+from enginelab.common.errors import InputError, LaunchError
+from enginelab.runner.forecast import fit_warnings
+from enginelab.serving import checks, command
+from enginelab.serving.command import Demand
+from enginelab.serving.endpoint import secrets_of
+from enginelab.serving.prepare import Prepared, check_flags, prepare
+from enginelab.serving.setup import Setup, set_up
+from enginelab.study.schema import Study
+
+
+def set_up_all(study: Study, *, planning: bool = False) -> dict[str, Setup | None]:
+    """Raises InputError for whatever is wrong with an arm on any machine."""
+    if study.cluster and not planning and not importlib.util.find_spec("distributed"):
+        raise InputError("`cluster` needs Dask: install enginelab with its `dask` extra")
+    setups = {name: set_up(study, name, planning=planning) for name in study.arms}
+    for name, arm in study.resolved_arms.items():
+        if not planning:
+            secrets_of(name, arm)
+        command.refuse_address_flags(name, arm)
+    return setups
+
+
+@dataclass
+class Readiness:
+    prepared: dict[str, Prepared | None] = field(default_factory=dict)  # None for an arm with a `url`
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+def make_ready(
+    study: Study,
+    arms: Iterable[str],
+    demand: Demand,
+    revisions: MutableMapping[str, str],
+    say: Callable[[str], None],
+) -> Readiness:
+    ready, sound = Readiness(), []
+
+    def warn(name: str, findings: list[checks.Finding]) -> None:
+        for finding in findings:
+            if finding.level == "warning":
+                say(f"{name}: warning: {finding.text}")
+
+    for name in arms:
+        if (setup := set_up(study, name)) is None:
+            ready.prepared[name] = None
+            continue
+        warn(name, findings := checks.check(setup))
+        if findings[-1].level == "failed":
+            ready.failures[name] = findings[-1].text
+        else:
+            warn(name, fit_warnings(study, setup))
+            sound.append(setup)
+    for setup in sound:
+        try:
+            prepared = prepare(setup, revisions, say)
+            warn(
+                setup.name,
+                check_flags(setup, command.build(setup, study, prepared.files, demand, setup.engine.port)),
+            )
+            ready.prepared[setup.name] = prepared
+        except LaunchError as fault:
+            ready.failures[setup.name] = str(fault)
+    return ready

@@ -1,0 +1,198 @@
+"""One trial against one endpoint: warm up, send the load, and keep every record."""
+
+import asyncio
+import math
+import random
+import statistics
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import asdict, dataclass, replace
+from itertools import chain, islice, takewhile
+from typing import Any
+
+from enginelab.common.text import is_degenerate, redact
+from enginelab.load import schedule
+from enginelab.load.client import Client
+from enginelab.load.loop_monitor import Strain, watch_strain
+from enginelab.load.processes import spread
+from enginelab.load.record import Record
+from enginelab.load.sessions import thinking_loop
+from enginelab.load.wire.dialect import Request
+from enginelab.runner.early_stop import Halt, LostCause, slo_columns
+from enginelab.runner.monitor import Monitor
+from enginelab.runner.run_state import Task, now
+from enginelab.serving.endpoint import Endpoint
+from enginelab.serving.runtimes import machine
+from enginelab.store.trial import SCALARS, Trial
+from enginelab.study import slo
+from enginelab.study.schema import Study
+from enginelab.workloads.workload import Workload
+
+_WARMUP_USERS = 256
+_WARMUP_TOKENS = 8
+_READY_BYTES = 1 << 30  # of requests made before the clock starts; any more are made between sends
+_READY_REQUESTS = 4096
+_EVENTS_A_PROCESS = 25_000  # a second; about half of what one can read singly
+_KEPT_CHARS = 200
+_FIELDS = [name for name in SCALARS.names if name in Record.__slots__]
+Load = Callable[[Client], Awaitable[list[Record]]]
+Share = tuple[list[Record], Strain, str | None]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    study: Study
+    workload: Workload
+    endpoint: Endpoint
+    task: Task
+    first_prompt: int
+    probe: dict[str, Any]
+    monitor: Monitor
+    halt: Halt
+
+    def run(self) -> Trial:
+        began_s = time.monotonic()
+        facts: dict[str, Any] = {"cell": self.task.cell, "arm": self.task.arm, "repeat": self.task.repeat}
+        facts |= {"started": now(), "first_prompt": self.first_prompt}
+        warmups, shares = self._sessions(facts) if self.study.is_capacity else self._sweep()
+        records = sorted((record for share in shares for record in share[0]), key=lambda each: each.sent_ns)
+        self.halt.cause = next(filter(None, (share[2] for share in shares)), None)
+        if self.halt.cause and not records:
+            warmups, records = [], warmups  # the only evidence of what went wrong
+        strains = [asdict(share[1]) for share in shares]
+        facts |= {
+            "took_s": time.monotonic() - began_s,
+            "succeeded": sum(record.ok for record in records),
+            "failed": sum(not record.ok for record in records),
+            "processes": len(shares),
+            "strain": {key: max(strain[key] for strain in strains) for key in strains[0]},
+            **self.monitor.facts(),
+        }
+        if self.study.is_capacity:
+            facts["meets_slo"] = bool(records) and not slo.missed(slo_columns(records), self.study.slo)
+        rows = [self._row(record, True) for record in warmups] + [self._row(each, False) for each in records]
+        return Trial.of(facts, rows, [record.event_ns for record in warmups + records])
+
+    def _send(self, load: Load) -> Share:
+        async def sending() -> Share:
+            tokenizer = self.workload.tokenizer
+            async with (
+                self.endpoint.client(tokenizer.count if tokenizer else None) as client,
+                watch_strain() as strain,
+            ):
+                records = await load(client)
+            return records, strain, self.halt.cause
+
+        return asyncio.run(sending())
+
+    def _until_halt(self, requests: Iterator[Request]) -> Iterator[Request]:
+        return takewhile(lambda _: self.halt.cause is None, requests)
+
+    def _warm_up(self, requests: Iterator[Request], users: int) -> list[Record]:
+        going = self._until_halt(requests)
+        return self._send(lambda client: schedule.closed_loop(client, going, users, on_record=self.halt.see))[
+            0
+        ]
+
+    def _sessions(self, facts: dict[str, Any]) -> tuple[list[Record], list[Share]]:
+        number, duration_s = self.task.point.users, self.study.trial_s
+        users = self.workload.users(number, self.first_prompt)
+        warmups = self._warm_up(iter(users.histories()), min(number, 2))
+        lost = LostCause(self.study.slo, number * duration_s / self.workload.mean_think_s)
+        rng = random.Random(self.first_prompt)
+
+        def go_on(record: Record) -> bool:
+            self.halt.see(record)
+            lost.see(record)
+            return not (self.halt.cause or lost.lost)
+
+        turns = [] if self.halt.cause else [users.turns(user) for user in range(number)]
+        with self.monitor:
+            share = self._send(
+                lambda client: thinking_loop(client, turns, [rng.random() for _ in turns], duration_s, go_on)
+            )
+        facts["sessions"] = users.facts() | {"cut_short": lost.lost}
+        return warmups, [share]
+
+    def _sweep(self) -> tuple[list[Record], list[Share]]:
+        # By default one short wave, so that whatever the engine builds for this load is built.
+        point, asked = self.task.point, self.study.warmup_requests
+        users, throwaways = min(point.users, _WARMUP_USERS), self.workload.throwaways(point)
+        if asked is None:
+            throwaways = (
+                replace(each, max_tokens=min(each.max_tokens, _WARMUP_TOKENS)) for each in throwaways
+            )
+        warmups = (
+            self._warm_up(islice(throwaways, users if asked is None else asked), users) if asked != 0 else []
+        )
+        ttft_s, tpot_s = self._pace_s(warmups)
+        latency_s = ttft_s + tpot_s * (((self.study.forces_length and point.output_tokens) or 1) - 1)
+        requests, processes = self._requests(latency_s), self._processes(tpot_s)
+
+        def share(index: int) -> Share:
+            return self._send(lambda client: self._load(client, requests, latency_s, index, processes))
+
+        with spread(share, processes) as gather, self.monitor:
+            return warmups, gather()
+
+    def _pace_s(self, warmups: list[Record]) -> tuple[float, float]:
+        """Rather too quick than too slow: all the users must be under way before the first one ends."""
+        answered = [record for record in warmups if record.ok]
+        first_ms = min((each.ttft_ms or each.latency_ms or 0 for each in answered), default=None)
+        tpots_ms = [record.tpot_ms for record in answered if record.tpot_ms]
+        tpot_ms = statistics.median(tpots_ms) if tpots_ms else self.probe.get("tpot_ms")
+        return (first_ms or self.probe.get("ttft_ms") or 0) / 1e3, (tpot_ms or 0) / 1e3
+
+    def _processes(self, tpot_s: float) -> int:
+        """Enough for the events expected, on at most half the cores. A batch needs one, to start together."""
+        point = self.task.point
+        events_per_s = point.level * (
+            (point.output_tokens or 1) if point.axis == "request_rate" else 1 / max(tpot_s, 2e-3)
+        )
+        needed = min(math.ceil(events_per_s / _EVENTS_A_PROCESS), machine.cores() // 2)
+        return (
+            1
+            if point.axis == "batch_size"
+            else max(1, min(self.study.client_processes or needed, point.users))
+        )
+
+    def _requests(self, latency_s: float) -> Iterator[Request]:
+        point, total = self.task.point, self.study.requests_at(self.task.point)
+        per_s = point.level if point.axis == "request_rate" else point.users / max(latency_s, 0.01)
+        likely = total or math.ceil(point.users + 1.5 * per_s * (self.study.duration_s or 0))
+        requests, size_bytes = self.workload.requests(point, self.first_prompt), 0
+        ready: list[Request] = []
+        while len(ready) < min(likely, max(_READY_REQUESTS, point.users)) and size_bytes < _READY_BYTES:
+            ready.append(request := next(requests))
+            size_bytes += len(request.prompt) + sum(map(len, request.images))
+        return self._until_halt(islice(chain(ready, requests), total))
+
+    async def _load(
+        self, client: Client, requests: Iterator[Request], latency_s: float, index: int, shares: int
+    ) -> list[Record]:
+        """The share of the users, or of the arrivals, that falls to process `index`."""
+        point = self.task.point
+        duration_s = None if self.study.requests_at(point) else self.study.duration_s
+        options: dict[str, Any] = {"duration_s": duration_s, "on_record": self.halt.see}
+        if point.axis == "batch_size":
+            return await schedule.lockstep(client, requests, point.users, **options)
+        if point.axis == "request_rate":
+            timed = zip(self.workload.times_s(point, self.task.repeat), requests, strict=False)
+            return await schedule.on_schedule(client, islice(timed, index, None, shares), **options)
+        own = (request for number, request in enumerate(requests) if number % point.users % shares == index)
+        stagger_s = min(latency_s / 2, (duration_s or math.inf) / 4) if self.study.stagger else 0
+        self.halt.users = users = len(range(index, point.users, shares))
+        records = await schedule.closed_loop(client, own, users, stagger_s=stagger_s, **options)
+        for record in records:
+            record.user = record.user * shares + index
+        return records
+
+    def _row(self, record: Record, warmup: bool) -> dict[str, Any]:
+        secrets = self.endpoint.secrets
+        return {name: getattr(record, name) for name in _FIELDS} | {
+            "warmup": warmup,
+            "error": record.error and redact(record.error, secrets),
+            "finish_reason": record.finish_reason and record.finish_reason[:_KEPT_CHARS],
+            "degenerate": record.ok and is_degenerate(record.text),
+            "text": redact(record.text, secrets)[:_KEPT_CHARS],
+        }

@@ -1,0 +1,175 @@
+"""Turn an arm into the command that starts it."""
+
+import os
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from enginelab import sizing
+from enginelab.common import resources
+from enginelab.common.errors import InputError
+from enginelab.common.text import slug
+from enginelab.engines.base import Command, Serving
+from enginelab.serving.fitting import deployment_of
+from enginelab.serving.model_files import ModelFiles
+from enginelab.serving.runtimes import CONTAINERS, conda, local
+from enginelab.serving.runtimes.program import HostCommand, Program
+from enginelab.serving.setup import Setup
+from enginelab.serving.weights import hub
+from enginelab.study.arm import Arm
+from enginelab.study.schema import GGUF_ENGINES, Study
+
+_TEMPLATE_TOKENS = 128  # room for a chat template, and for the tokens that engines hold back
+_OPEN_LOOP_SEQUENCES = 256
+_IMAGE_TOKENS = 4096  # allowed for each image when the study gives no context
+_NO_TELEMETRY = {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+_COMPILE_CACHES = ("CUDA_CACHE_PATH", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+_ADDRESS_FLAGS = {"--host", "--hostname", "--port", "--server-name", "--server-port"}
+
+
+@dataclass(frozen=True)
+class Demand:
+    """The most that any one request of the study asks."""
+
+    tokens: int
+    images: int = 0
+
+
+@dataclass(frozen=True)
+class Launchable:
+    serving: Serving
+    command: Command
+    host: HostCommand
+    url: str
+
+    def text(self) -> str:
+        """As it would be typed in a shell."""
+        files = self.command.files.items()
+        writes = [f"echo {shlex.quote(text)} > {shlex.quote(str(path))}" for path, text in files]
+        variables = [f"{name}={shlex.quote(value)}" for name, value in self.host.env.items()]
+        then = f"\n# then, beside it: {self.command.then}" if self.command.then else ""
+        return " && ".join([*writes, " ".join([*variables, shlex.join(self.host.argv)])]) + then
+
+
+def build(setup: Setup, study: Study, files: ModelFiles, demand: Demand, host_port: int) -> Launchable:
+    serving = _serving(setup, study, files, demand, host_port)
+    command = setup.engine.command(serving)
+    own = flag_names(setup.arm.args + setup.arm.without_flags)
+    # The arm's own flag replaces ours, since some parsers refuse a flag that is given twice.
+    command.flags = {
+        flag: value
+        for flag, value in command.flags.items()
+        if value is not None and value is not False and _same(flag) not in own
+    }
+    words = [word for flag, value in command.flags.items() for word in _words(flag, value)]
+    env = _NO_TELEMETRY | {name: _spell(value) for name, value in command.env.items() if value is not None}
+    if setup.gpus:
+        env |= {name: str(serving.state_dir / name.split("_")[0].lower()) for name in _COMPILE_CACHES}
+    program = Program(
+        argv=[*_program(setup), *command.positional, *words, *setup.arm.args],
+        env=env | setup.env | setup.arm.env,
+        secrets=_secrets(setup),
+        gpus=setup.gpus,
+        state_dir=serving.state_dir,
+        image=setup.image or "",
+        host_port=host_port,
+        port=serving.port,
+        mounts=hub.folders_to_mount(filter(None, [files.weights, files.draft_weights])),
+    )
+    return Launchable(serving, command, _on_host(setup, program), f"http://127.0.0.1:{host_port}")
+
+
+def refuse_address_flags(name: str, arm: Arm) -> None:
+    if taken := flag_names(arm.args) & _ADDRESS_FLAGS:
+        raise InputError(f"arms.{name}: enginelab chooses the address, so remove {taken.pop()} from `args`")
+
+
+def help_command(setup: Setup) -> HostCommand:
+    argv = [*_program(setup), setup.engine.help_flag or ""]
+    program = Program(
+        argv=argv,
+        env=_NO_TELEMETRY | setup.env | setup.arm.env,
+        secrets={},
+        gpus=setup.gpus,
+        state_dir=state_dir(setup),
+        image=setup.image or "",
+    )
+    return _on_host(setup, program)
+
+
+def state_dir(setup: Setup) -> Path:
+    return resources.cache_dir() / "state" / slug(setup.engine.name)
+
+
+def flag_names(words: list[str]) -> set[str]:
+    return {_same(word.partition("=")[0]) for word in words if re.match(r"--?[a-zA-Z]", word)}
+
+
+def _same(flag: str) -> str:
+    return flag.replace("_", "-")
+
+
+def _serving(setup: Setup, study: Study, files: ModelFiles, demand: Demand, host_port: int) -> Serving:
+    arm = setup.arm
+    published = setup.runtime in CONTAINERS and CONTAINERS[setup.runtime].own_network
+    longest = demand.tokens + _TEMPLATE_TOKENS + demand.images * _IMAGE_TOKENS
+    context = arm.context or longest + -longest % 256
+    users = _OPEN_LOOP_SEQUENCES if study.request_rate else study.most_users
+    longest = context if demand.images else min(longest, context)
+    sequences = arm.max_sequences or users
+    # These engines set a slot's memory aside, and fail to start if it is not there. Fewer slots make a queue.
+    if setup.engine.name in GGUF_ENGINES and (deployment := deployment_of(study, setup, files.gguf_bytes)):
+        sequences = arm.max_sequences or max(1, min(users, sizing.fit(deployment, longest).sequences.low))
+    return Serving(
+        arm=arm,
+        weights=files.weights,
+        draft_weights=files.draft_weights,
+        quantized=files.quantized,
+        checkpoint_dtype=files.dtype,
+        host="0.0.0.0" if published else "127.0.0.1",
+        port=setup.engine.port if published else host_port,
+        state_dir=state_dir(setup),
+        gpu_count=len(setup.gpus),
+        sequences=sequences,
+        # Twice the users, since one's next request can arrive before its last is released.
+        admitted=16_384 if study.request_rate else max(512, 2 * users),
+        context=context,
+        longest_tokens=longest,
+        users=users,
+        has_sessions=study.is_capacity,
+        has_images=demand.images > 0,
+    )
+
+
+def _program(setup: Setup) -> list[str]:
+    first, *rest = setup.engine.program
+    if executable := setup.arm.executable:
+        # One word stands for the program alone. More are the whole start of the command.
+        return [os.path.expanduser(executable[0]), *(executable[1:] or rest)]  # noqa: PTH111  keeps ./name
+    if setup.runtime == "conda":
+        return [str(conda.prefix(setup.engine.conda_specs) / "bin" / first), *rest]
+    supplied = setup.engine.image.entrypoint_words if setup.image and setup.engine.image else 0
+    return [first, *rest][supplied:]
+
+
+def _on_host(setup: Setup, program: Program) -> HostCommand:
+    if setup.runtime in CONTAINERS:
+        return CONTAINERS[setup.runtime].command(program)
+    return local.command(program)
+
+
+def _secrets(setup: Setup) -> dict[str, str]:
+    secrets = {"HF_TOKEN": os.environ["HF_TOKEN"]} if os.environ.get("HF_TOKEN") else {}
+    if setup.arm.api_key_env and setup.engine.api_key_variable:
+        secrets[setup.engine.api_key_variable] = os.environ.get(setup.arm.api_key_env, "")
+    return secrets
+
+
+def _spell(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _words(flag: str, value: Any) -> list[str]:
+    return [flag] if value is True else [flag, _spell(value)]

@@ -1,0 +1,76 @@
+"""Fetch what an arm needs, and hold our flags against the program's own help."""
+
+import re
+import tempfile
+from collections.abc import Callable, MutableMapping
+from dataclasses import dataclass
+
+from enginelab.common.errors import LaunchError
+from enginelab.common.text import join
+from enginelab.serving import command, model_files
+from enginelab.serving.checks import Finding
+from enginelab.serving.runtimes import CONTAINERS, conda
+from enginelab.serving.runtimes.guard import Guarded
+from enginelab.serving.setup import Setup
+
+_HELP_TIMEOUT_S = 180  # the Python engines import PyTorch first
+_MIN_HELP_FLAGS = 10
+_helps: dict[tuple[str, ...], set[str]] = {}
+
+
+@dataclass(frozen=True)
+class Prepared:
+    setup: Setup
+    files: model_files.ModelFiles
+    digest: str | None  # of the image
+    package: str | None  # from conda-forge
+
+
+def prepare(setup: Setup, revisions: MutableMapping[str, str], say: Callable[[str], None]) -> Prepared:
+    digest = package = None
+    if setup.runtime == "conda":
+        if not conda.is_installed(setup.engine.conda_specs):
+            say(f"installing {setup.engine.name} from conda-forge")
+            conda.install(setup.engine.conda_specs)
+        package = conda.package(setup.engine.conda_specs)
+    elif setup.image:
+        runtime = CONTAINERS[setup.runtime]
+        if runtime.digest(setup.image) is None:
+            say(f"pulling {setup.image}")
+            runtime.pull(setup.image)
+        digest = runtime.digest(setup.image)
+    say(f"fetching {setup.arm.gguf or setup.arm.model}")
+    return Prepared(setup, model_files.fetch(setup, revisions), digest, package)
+
+
+def check_flags(setup: Setup, launchable: command.Launchable) -> list[Finding]:
+    if not setup.engine.help_flag:
+        return []
+    offered = _offered_flags(setup)
+    if len(offered) < _MIN_HELP_FLAGS:
+        return [Finding("warning", "the engine printed no help, so its flags were not checked")]
+    if unknown := sorted(command.flag_names(list(launchable.command.flags)) - offered):
+        raise LaunchError(
+            f"{setup.image or setup.engine.name} has no {join(unknown)}; use the pinned release, or leave "
+            f"ours out with `without_flags: [{', '.join(unknown)}]` and add its own spelling to `args`"
+        )
+    # A parser may take abbreviations and aliases that its help does not list.
+    if unlisted := sorted(command.flag_names(setup.arm.args) - offered):
+        return [Finding("warning", f"the engine's help does not list {join(unlisted)}")]
+    return [Finding("ok", "the engine's help lists every flag")]
+
+
+def _offered_flags(setup: Setup) -> set[str]:
+    asking = command.help_command(setup)
+    if (key := tuple(asking.argv)) not in _helps:
+        command.state_dir(setup).mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile() as output:
+            process = Guarded(asking, output)
+            try:
+                status = process.exit_status(_HELP_TIMEOUT_S)
+            finally:
+                process.stop()
+            output.seek(0)
+            text = output.read(4 << 20).decode(errors="replace") if status == 0 else ""
+        _helps[key] = command.flag_names(re.findall(r"(?<![\w-])--?[a-zA-Z][\w-]*", text))
+    return _helps[key]

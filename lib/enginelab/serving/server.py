@@ -1,0 +1,70 @@
+"""One launch of an engine, from start to stop."""
+
+import socket
+import time
+from pathlib import Path
+
+from enginelab.common import web
+from enginelab.common.errors import LaunchError
+from enginelab.serving import diagnosis
+from enginelab.serving.command import Launchable
+from enginelab.serving.log import EngineLog
+from enginelab.serving.runtimes.guard import Guarded
+from enginelab.serving.setup import Setup
+
+_POLL_S = 0.1
+_DYING_S = 1.5  # an engine's connections break a moment before its process ends
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+class Server:
+    """Starts at once. Whatever happens next, call `stop`."""
+
+    def __init__(self, setup: Setup, launchable: Launchable, log_path: Path) -> None:
+        self._engine, self._launchable = setup.engine, launchable
+        launchable.serving.state_dir.mkdir(parents=True, exist_ok=True)
+        for path, text in launchable.command.files.items():
+            path.write_text(text)
+        self.log = EngineLog(log_path, setup.engine, launchable.host.hidden_env.values())
+        self._process = Guarded(launchable.host, self.log.raw)
+
+    def wait_until_ready(self, timeout_s: float) -> None:
+        deadline_s = time.monotonic() + timeout_s
+        while not self._answers():
+            self.log.copy()
+            if not self.is_running or time.monotonic() > deadline_s:
+                when = (
+                    f"while starting (`startup_timeout_s` is {timeout_s:g})"
+                    if self.is_running
+                    else "while starting"
+                )
+                raise LaunchError(self.explain(when))
+            time.sleep(_POLL_S)
+        if self._engine.load_model:
+            self._engine.load_model(self._launchable.url, self._launchable.serving)
+
+    @property
+    def is_running(self) -> bool:
+        return self._process.exit_status() is None
+
+    def is_healthy(self) -> bool:
+        """Asked after requests have failed."""
+        return self._process.exit_status(_DYING_S) is None and self._answers(timeout_s=20)
+
+    def explain(self, when: str) -> str:
+        self.log.copy(to_the_end=True)
+        return diagnosis.explain(self.log.tail(), self._process.exit_status(), when)
+
+    def stop(self) -> None:
+        try:
+            self._process.stop()
+        finally:
+            self.log.close()
+
+    def _answers(self, timeout_s: float = 5) -> bool:
+        return web.call(self._launchable.url + self._engine.ready_path, timeout_s=timeout_s).ok

@@ -1,0 +1,90 @@
+"""Where an arm runs on this machine: its runtime, GPUs and image."""
+
+import os
+import re
+from dataclasses import dataclass, field, replace
+
+from enginelab.common.errors import InputError
+from enginelab.engines import ENGINES, engine_of
+from enginelab.engines.base import Engine
+from enginelab.serving.runtimes import CONTAINERS, find_container_runtime, gpus
+from enginelab.study.arm import Arm
+from enginelab.study.schema import Study
+
+_DATACENTER = re.compile(r"\b(A100|A800|A10G?|A30|A40|H100|H200|H800|H20|GH200|B200|L4|L40S?|T4)\b")
+
+
+@dataclass(frozen=True)
+class Setup:
+    name: str
+    arm: Arm
+    engine: Engine
+    runtime: str
+    gpus: tuple[int, ...]
+    image: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    driver_problem: str | None = None
+
+
+def set_up(study: Study, name: str, *, planning: bool = False) -> Setup | None:
+    """None for an arm with a `url`. When `planning`, this need not be the machine that will run it."""
+    arm = study.resolved_arms[name]
+    engine = engine_of(name, arm)
+    if engine is None or arm.url:
+        return None
+    runtime = arm.runtime or _runtime(study, arm, engine)
+    if runtime == "conda" and not engine.conda_specs:
+        raise InputError(f"arms.{name}: conda-forge has no {engine.name}; use a container or `executable`")
+    if runtime == "conda" and (arm.gpus or (arm.tp or 1) > 1):
+        raise InputError(
+            f"arms.{name}: `runtime: conda` installs a CPU build, so `gpus` and `tp` cannot apply"
+        )
+    if runtime in CONTAINERS and not (arm.image or engine.image):
+        raise InputError(f"arms.{name}: {engine.name} has no official image; give `image` or `executable`")
+    if engine.name == "transformers" and len(arm.gpus or ()) > 1:
+        raise InputError(f"arms.{name}: transformers runs on one GPU; give this arm `gpus` of its own")
+    pinned = runtime in CONTAINERS and not arm.image
+    wants_gpu = pinned or arm.gpus or arm.tp or gpus.detect() or (planning and not engine.conda_specs)
+    indexes = tuple(arm.gpus or _visible(arm.tp or 1)) if wants_gpu and runtime != "conda" else ()
+    setup = Setup(name, arm, engine, runtime, indexes, arm.image)
+    if runtime == "conda" and engine.conda_note:
+        return replace(setup, notes=(engine.conda_note,))
+    return _with_pinned_image(setup) if pinned else setup
+
+
+def _runtime(study: Study, arm: Arm, engine: Engine) -> str:
+    if arm.executable:
+        return "local"
+    launched = [each for each in study.resolved_arms.values() if not each.url]
+    for_gpu = any(each.gpus or each.tp or _needs_gpu(each) for each in launched)
+    if not arm.image and (engine.image is None or not (for_gpu or gpus.detect())):
+        return "conda"
+    return "apptainer" if (arm.image or "").endswith(".sif") else find_container_runtime()
+
+
+def _needs_gpu(arm: Arm) -> bool:
+    own_program = arm.executable or arm.image
+    return arm.engine in ENGINES and not ENGINES[arm.engine].conda_specs and not own_program
+
+
+def _visible(wanted: int) -> list[int]:
+    allowed = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    usable = all(index.isdecimal() for index in allowed) and len(allowed) >= wanted
+    return [int(index) for index in allowed[:wanted]] if usable else list(range(wanted))
+
+
+def _with_pinned_image(setup: Setup) -> Setup:
+    image, driver = setup.engine.image, gpus.driver()
+    assert image is not None
+    setup = replace(setup, image=image.name)
+    if driver is None or driver[1] >= image.cuda:
+        return setup
+    mismatch = f"driver {driver[0]} runs CUDA {driver[1]}, and {image.name} needs CUDA {image.cuda}"
+    datacenter = all(_DATACENTER.search(gpu.name) for gpu in gpus.detect() if gpu.index in setup.gpus)
+    # NVIDIA's forward compatibility covers only the long-lived driver branches.
+    if image.compatibility_env is not None and datacenter and driver[0].startswith(("535.", "570.")):
+        note = f"{mismatch}, so it runs in compatibility mode"
+        return replace(setup, env=dict(image.compatibility_env), notes=(note,))
+    way_out = f"upgrade the driver, or give this arm an `image` built for CUDA {driver[1]}"
+    return replace(setup, driver_problem=f"{mismatch}; {way_out}")

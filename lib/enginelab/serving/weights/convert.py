@@ -1,0 +1,36 @@
+"""Write a checkpoint as GGUF, so that llama.cpp and Ollama serve the same weights as the others.
+
+It covers what the quick start needs: the Llama architecture with SmolLM's tokenizer.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from enginelab.common import atomic, resources
+from enginelab.common.errors import LaunchError
+from enginelab.serving.weights.hub import Weights
+
+_TYPES = ("q8_0", "q4_0", "f16", "bf16", "f32")
+ONLY_SMOLLM = "only SmolLM models are converted to GGUF; name this model's file with `gguf`"
+
+
+def check(config: dict[str, Any], file_type: str) -> None:
+    if config.get("model_type") != "llama" or config.get("rope_scaling") or "rope_theta" not in config:
+        raise LaunchError(ONLY_SMOLLM)
+    if file_type not in _TYPES:
+        raise LaunchError(f"cannot convert to {file_type}; name such a file with `gguf`")
+
+
+def converted_path(revision: str, file_type: str) -> Path:
+    return resources.cache_dir() / "gguf" / f"{revision[:22]}-{file_type}.gguf"
+
+
+def as_gguf(checkpoint: Weights, file_type: str) -> Weights:
+    """Converts on first use, and keeps the file in the cache."""
+    path = converted_path(checkpoint.revision, file_type)
+    if not path.exists():
+        from enginelab.serving.weights.gguf_writer import write  # slow to import, and seldom needed
+
+        with atomic.replacing(path) as scratch:
+            write(checkpoint.path, scratch, file_type)
+    return Weights(path, checkpoint.revision)

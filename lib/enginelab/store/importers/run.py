@@ -1,0 +1,128 @@
+"""Recognise result files by their content, and store them as a run."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from enginelab.common.errors import InputError
+from enginelab.common.rows import read_json_rows
+from enginelab.common.text import count, inert
+from enginelab.runner.run_state import now
+from enginelab.store.directory import RunDirectory
+from enginelab.store.importers import aiperf, bench_serving, guidellm
+from enginelab.store.importers.result import Result
+from enginelab.store.trial import Trial
+
+_TOOLS = "vllm bench serve, SGLang's benchmark, AIPerf, GenAI-Perf or GuideLLM"
+_FAULTS = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError, OSError)
+
+
+def read_results(path: Path) -> list[Result]:
+    rows, results = read_json_rows(path), []
+    records = [row for _, row in rows if isinstance(row, dict) and aiperf.recognises_record(row)]
+    where = str(path)
+    try:
+        if len(records) == len(rows):
+            return [aiperf.read_records(records)]
+        for where, row in rows:
+            tools = (
+                tool
+                for tool in (bench_serving, aiperf, guidellm)
+                if isinstance(row, dict) and tool.recognises(row)
+            )
+            if (tool := next(tools, None)) is None:
+                raise InputError(f"{where} is not a result of {_TOOLS}")
+            results += tool.read(row)
+        for result in results:
+            if not all(isinstance(value, int | float | None) for value in result.summary.values()):
+                raise ValueError("a count is not a number")
+    except _FAULTS as fault:
+        what = f"it lacks {fault}" if isinstance(fault, KeyError) else fault
+        raise InputError(f"{where} looks like a benchmark's result, but cannot be read: {what}") from None
+    return results
+
+
+def import_results(files: Sequence[Path], out: Path, arms: Sequence[str]) -> Iterator[str]:
+    """Reads every file before it writes anything. Yields a line about each result."""
+    if len(arms) not in (0, 1, len(files)):
+        raise InputError(f"give --arm once, or once for each of the {len(files)} files")
+    directory = RunDirectory(out)
+    if directory.holds_run():
+        raise InputError(
+            f"{out} already holds a run; import into a new directory, and `report` the two together"
+        )
+    names = [inert(name) for name in arms] * (len(files) // max(1, len(arms))) or _names(files)
+    found = [
+        (name, path, result) for name, path in zip(names, files, strict=True) for result in read_results(path)
+    ]
+    found = [each for each in found if not _folded_into_summary(each[2], [other for *_, other in found])]
+    for index, (_, path, result) in enumerate(found):
+        if twin := next((other for _, other, earlier in found[:index] if earlier == result), None):
+            raise InputError(f"{path} repeats a result in {twin}, which would count twice")
+    manifest: dict[str, Any] = {"origin": "imported", "enginelab": version("enginelab"), "created": now()}
+    manifest |= {"title": out.absolute().name, "study": {}, "forces_length": True, "arms": {}, "cells": []}
+    launches: list[dict[str, Any]] = []
+    trials, repeats = [], Counter[str]()
+    for number, (arm, path, result) in enumerate(found):
+        cell = {"cell": f"{arm}/{result.point.key}", "arm": arm}
+        settings = {"model": result.model and str(result.model), "engine": result.engine}
+        manifest["arms"].setdefault(arm, {}).update({key: value for key, value in settings.items() if value})
+        manifest["cells"] += [cell | result.point.columns()] * (not repeats[cell["cell"]])
+        launch: dict[str, Any] = {"id": f"{number:05}", "arm": arm, "tool": result.tool, "file": path.name}
+        launches.append(launch | {"version": result.version and str(result.version), "notes": result.notes})
+        facts: dict[str, Any] = cell | {
+            "repeat": repeats[cell["cell"]],
+            "launch": launch["id"],
+            "started": result.started,
+        }
+        if not result.rows:
+            facts["summary"] = result.summary
+        elif not result.sends_known:
+            facts["window_s"] = result.summary["window_s"] or math.nan
+        trials.append(Trial.of(facts, result.rows, result.event_ns))
+        repeats[cell["cell"]] += 1
+    with directory.locked():
+        for launch in launches:
+            directory.write_launch(launch)
+        for trial in trials:
+            directory.write_trial(trial)
+        directory.write_manifest(manifest)
+    for arm, _, result in found:
+        held = count(len(result.rows), "request") if result.rows else "a summary"
+        yield inert(f"{arm}: {result.tool}, {result.point}, {held}")
+    yield f"Run: {out}"
+
+
+def _names(files: Sequence[Path]) -> list[str]:
+    """Tools give every result the same file name, in a folder of its own."""
+    places = {(path.stem, path.absolute().parent) for path in files}
+    shared = Counter(stem for stem, _ in places)
+    return [
+        f"{path.absolute().parent.name}-{path.stem}" if shared[path.stem] > 1 else path.stem for path in files
+    ]
+
+
+def _folded_into_summary(records: Result, results: Sequence[Result]) -> bool:
+    """AIPerf writes one benchmark as two files. Given both, the requests join the summary."""
+    timed = [
+        events[-1] - row["sent_ns"]
+        for row, events in zip(records.rows, records.event_ns, strict=True)
+        if events
+    ]
+    if records.summary or not timed:
+        return False
+    for other in results:
+        alike = (
+            other.tool == records.tool
+            and other.summary.get("requests") == len(records.rows)
+            and not other.rows
+        )
+        if alike and math.isclose(other.summary["latency_p50_ms"] or 0, median(timed) / 1e6, rel_tol=1e-5):
+            other.rows = [row | {"max_tokens": other.point.output_tokens} for row in records.rows]
+            other.event_ns = records.event_ns
+            return True
+    return False

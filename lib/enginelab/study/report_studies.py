@@ -1,0 +1,44 @@
+"""Studies for the notebooks that measure nothing and only read stored runs."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from enginelab.common import resources
+from enginelab.common.strict import Strict
+from enginelab.common.values import Name
+
+
+def _paths(value: Any) -> Any:
+    if isinstance(value, str):
+        return [value] if Path(value).exists() else value.split(",")
+    return [str(each) for each in value] if isinstance(value, list | tuple) else value or []
+
+
+Paths = Annotated[list[Name], BeforeValidator(_paths)]
+
+
+class Reading(Strict):
+    notebook: Name
+    out: Name | None = None
+    runs: Paths = []
+
+    @property
+    def directory(self) -> Path:
+        default = resources.runs_dir() / self.notebook.replace("_", "-")
+        return Path(self.out).expanduser().absolute() if self.out else default
+
+    def parameters(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True, exclude={"out"})
+
+
+class Comparison(Reading):
+    runs: Annotated[Paths, Field(min_length=1)]
+
+
+class Audit(Reading):
+    claims: Name | None = None
+
+
+READERS: dict[str, type[Reading]] = {"compare_runs": Comparison, "published_claims": Audit}
