@@ -38,7 +38,7 @@ def main() -> None:
     )
     setup = set_up(study, "a")
     assert setup is not None
-    launchable = command.build(
+    plan = command.build(
         setup, study, prepare(setup, {}, lambda _: None).files, command.Demand(512), free_port()
     )
     print(
@@ -47,14 +47,14 @@ def main() -> None:
         + "|"
     )
     with tempfile.TemporaryDirectory() as folder:
-        server = Server(setup, launchable, log := Path(folder, "log"))
+        server = Server(setup, plan, log := Path(folder, "log"))
         try:
             server.wait_until_ready(60)
             for name in [name for name in ("enginelab", "aiperf", "vllm") if name in found]:
                 said = tools.run(
                     name,
                     found[name],
-                    tools.Load(launchable.url, 1, REQUESTS, INPUT_TOKENS, OUTPUT_TOKENS),
+                    tools.Load(plan.url, 1, REQUESTS, INPUT_TOKENS, OUTPUT_TOKENS),
                     300,
                 )
                 if isinstance(said, str):

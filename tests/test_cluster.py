@@ -12,7 +12,7 @@ import pytest
 
 from enginelab import InputError, load_run
 from enginelab.runner.cluster import coordinator
-from enginelab.runner.cluster.placement import Placement, Seat, of_one_kind
+from enginelab.runner.cluster.placement import GpuSlot, Placement, of_one_kind
 from helpers import (
     ENGINELAB,
     MODEL,
@@ -30,8 +30,8 @@ from helpers import (
 def test_no_gpu_is_shared_and_every_arm_moves_on(seed):
     rng, placement = random.Random(seed), Placement()
     # Both workers of the second host see its two GPUs.
-    seats = [Seat("w1", "one", gpu, "H100") for gpu in range(6)] + [
-        Seat(worker, "two", gpu, "H100") for worker in ("w2", "w3") for gpu in (0, 1)
+    slots = [GpuSlot("w1", "one", gpu, "H100") for gpu in range(6)] + [
+        GpuSlot(worker, "two", gpu, "H100") for worker in ("w2", "w3") for gpu in (0, 1)
     ]
     waiting, running, had = (
         [(f"arm{number}", 1 + number % 2) for _ in range(3) for number in range(12)],
@@ -40,25 +40,25 @@ def test_no_gpu_is_shared_and_every_arm_moves_on(seed):
     )
     while waiting or running:
         for arm, gpus in list(waiting):
-            if taken := placement.take(arm, gpus, seats):
+            if taken := placement.take(arm, gpus, slots):
                 waiting.remove((arm, gpus))
                 running.append(taken)
-                had.setdefault(arm, []).extend(seat.place for seat in taken)
-        places = [seat.place for taken in running for seat in taken]
+                had.setdefault(arm, []).extend(slot.place for slot in taken)
+        places = [slot.place for taken in running for slot in taken]
         assert len(set(places)) == len(places)
         placement.release(running.pop(rng.randrange(len(running))))
     assert all(len(set(places)) == len(places) for places in had.values())
 
 
 def test_only_one_kind_of_gpu_is_used():
-    seats = [
-        Seat("a", "a", 0, "A100"),
-        Seat("b", "b", 0, "H100"),
-        Seat("b", "b", 1, "H100"),
-        *(Seat(name, name, None, "CPU") for name in "cde"),
+    slots = [
+        GpuSlot("a", "a", 0, "A100"),
+        GpuSlot("b", "b", 0, "H100"),
+        GpuSlot("b", "b", 1, "H100"),
+        *(GpuSlot(name, name, None, "CPU") for name in "cde"),
     ]
-    assert {seat.kind for seat in of_one_kind(seats, None)} == {"H100"}
-    assert of_one_kind(seats, "A100") == seats[:1]
+    assert {slot.kind for slot in of_one_kind(slots, None)} == {"H100"}
+    assert of_one_kind(slots, "A100") == slots[:1]
 
 
 def test_a_local_cluster(checkpoint, out):

@@ -18,7 +18,7 @@ from enginelab.common import resources
 from enginelab.notebook import study_of
 from enginelab.report.panels import View
 from enginelab.store.importers.run import import_results
-from enginelab.study.report_studies import READERS
+from enginelab.study.report_studies import REPORT_STUDIES
 from enginelab.study.schema import Study
 from helpers import DATA, cli, measure, saved, study, throughput_verdict
 from made_up import sweep
@@ -41,8 +41,8 @@ def test_a_notebook_is_clean_and_offers_every_key(name):
     cells = nbformat.read(resources.notebooks()[name], as_version=4).cells
     (parameters,) = [cell.source for cell in cells if "parameters" in cell.metadata.get("tags", ())]
     keys = (
-        READERS[name].model_fields.keys()
-        if name in READERS
+        REPORT_STUDIES[name].model_fields.keys()
+        if name in REPORT_STUDIES
         else Study.model_fields.keys() | {"study", "stored_run"}
     )
     assert set(re.findall(r"^(\w+) =", parameters, re.MULTILINE)) == keys

@@ -7,9 +7,9 @@ import pytest
 from enginelab import InputError, load_run
 from enginelab.report.claims import audit, findings, reproduce
 from enginelab.report.claims.claim import bundled_claims
-from enginelab.report.claims.from_runs import cells_of
+from enginelab.report.claims.measured import cells_of
 from enginelab.report.claims.own_claims import read_claims
-from enginelab.serving.weights.known import known_config
+from enginelab.serving.weights.config import known_config
 from helpers import cli
 from made_up import sweep
 

@@ -8,7 +8,7 @@ import pytest
 from enginelab import load_run
 from enginelab.analysis.capacity import capacities
 from enginelab.common import web
-from enginelab.runner.arm_session import Visit
+from enginelab.runner.arm_session import ArmSession
 from enginelab.runner.readiness import make_ready
 from enginelab.serving.command import Demand
 from enginelab.store.directory import RunDirectory
@@ -49,11 +49,11 @@ def test_the_planner_matches_llamacpps_own_log(out, tokenizer):
     study = load_study(None, {"arms": {"a": {"engine": "llama.cpp", "args": ["-lv", "4"]}}, "out": str(out)})
     prepared = make_ready(study, ["a"], Demand(56), {}, print).prepared["a"]
     workload = Workload(study, 1, tokenizer, Sources.read(study))
-    with Visit(study, "a", workload, prepared, RunDirectory(out), print, thorough=False) as visit:
+    with ArmSession(study, "a", workload, prepared, RunDirectory(out), print, thorough=False) as session:
         text = "The 3 ferries, «née» 2024!"
-        assert web.call(visit.start().url + "/tokenize", {"content": text}).json()["tokens"] == tokenizer.ids(
-            text
-        )
+        assert web.call(session.start().url + "/tokenize", {"content": text}).json()[
+            "tokens"
+        ] == tokenizer.ids(text)
     planned = json.loads(
         cli(
             "plan",

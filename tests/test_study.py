@@ -6,7 +6,7 @@ from enginelab import InputError
 from enginelab.common import resources
 from enginelab.runner.readiness import set_up_all
 from enginelab.study.files import load_study, parse_assignments, read_parameters
-from enginelab.study.report_studies import READERS
+from enginelab.study.report_studies import REPORT_STUDIES
 from enginelab.study.schema import Study
 from helpers import cli
 
@@ -96,7 +96,7 @@ def test_an_arm_inherits_what_it_does_not_override(load):
 @pytest.mark.parametrize("name", resources.studies())
 def test_every_bundled_study_parses_to_itself(name):
     parameters = read_parameters(name)
-    study = READERS.get(parameters["notebook"], Study).parse(parameters)
+    study = REPORT_STUDIES.get(parameters["notebook"], Study).parse(parameters)
     assert type(study).parse(study.parameters()).given() == study.given()
 
 

@@ -19,11 +19,11 @@ from enginelab.runner.measuring import measure_in_child
 from enginelab.runner.progress import Update
 from enginelab.store.directory import RunDirectory
 from enginelab.study.files import load_study, read_parameters
-from enginelab.study.report_studies import Comparison, Reading
+from enginelab.study.report_studies import ComparisonStudy, ReportStudy
 from enginelab.study.schema import Study
 
 __all__ = ["compare", "measure", "study_of"]
-_Reading = TypeVar("_Reading", bound=Reading)
+_Reading = TypeVar("_Reading", bound=ReportStudy)
 _SHOWN_LINES = 8
 
 
@@ -37,7 +37,7 @@ def measure(parameters: Mapping[str, Any], default_study: str = resources.QUICK_
 
 def compare(parameters: Mapping[str, Any]) -> Run:
     """The runs that the variable `runs` names, as one."""
-    return combine([resources.run_path(run) for run in reading_of(Comparison, parameters).runs])
+    return combine([resources.run_path(run) for run in reading_of(ComparisonStudy, parameters).runs])
 
 
 def reading_of(kind: type[_Reading], parameters: Mapping[str, Any]) -> _Reading:

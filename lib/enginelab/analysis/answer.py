@@ -10,7 +10,7 @@ from enginelab.analysis import verdicts
 from enginelab.analysis.caveats import caveats
 from enginelab.analysis.run import Run
 from enginelab.analysis.verdicts import THROUGHPUT, TIE, WINNER, Verdict, label
-from enginelab.common.text import count, figure, join
+from enginelab.common.text import count, join, rounded
 from enginelab.study.point import Point
 
 Cells = list[dict[Any, Any]]
@@ -38,7 +38,7 @@ def thin_percentiles(cells: Iterable[Mapping[Any, Any]], slo: Mapping[str, float
 
 def with_interval(cell: Mapping[str, Any], name: str, unit: str) -> str:
     low, high = cell[f"{name}_low"], cell[f"{name}_high"]
-    return f"{figure(cell[name])} {unit}" + ("" if pd.isna(low) else f" ({figure(low)}–{figure(high)})")
+    return f"{rounded(cell[name])} {unit}" + ("" if pd.isna(low) else f" ({rounded(low)}–{rounded(high)})")
 
 
 def decide_sweep(run: Run) -> Answer:
@@ -135,10 +135,10 @@ def _figures(run: Run, cell: Mapping[str, Any]) -> str:
     if pd.notna(cost := cell["cost_per_million_tokens"]):
         price, rate = run.manifest["study"].get("gpu_price_per_hour"), cell[THROUGHPUT]
         ends = [cost * rate / cell[f"{THROUGHPUT}_{end}"] for end in ("high", "low")]
-        span = "" if pd.isna(ends[0]) else f" ({figure(ends[0])}–{figure(ends[1])})"
+        span = "" if pd.isna(ends[0]) else f" ({rounded(ends[0])}–{rounded(ends[1])})"
         text += (
             " A million output tokens cost "
-            f"{figure(cost)}{span}{f', at {price:g} a GPU hour' if price else ''}."
+            f"{rounded(cost)}{span}{f', at {price:g} a GPU hour' if price else ''}."
         )
     return text
 

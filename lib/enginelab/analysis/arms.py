@@ -82,7 +82,7 @@ class ArmRecord:
         return list(dict.fromkeys(notes))
 
     @property
-    def gpu(self) -> sizing.Gpu | None:
+    def gpu(self) -> sizing.GpuSpec | None:
         cards = _cards(next((each for each in reversed(self.launches) if each.get("gpus")), {}))
         return sizing.identify_gpu(cards[0]["name"], cards[0]["memory_bytes"] or 0) if cards else None
 

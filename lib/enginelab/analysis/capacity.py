@@ -14,7 +14,7 @@ from enginelab.analysis.caveats import caveats
 from enginelab.analysis.fairness import MAX_FAILED_SHARE
 from enginelab.analysis.run import Run
 from enginelab.analysis.verdicts import label
-from enginelab.common.text import count, figure, join
+from enginelab.common.text import count, join, rounded
 from enginelab.engines import ENGINES
 from enginelab.study.bracket import Bracket
 from enginelab.study.point import Point
@@ -113,7 +113,7 @@ def limit(capacity: Capacity) -> str:
         or not over["requests"]
     ):
         return f"{at} {over['not_ranked_because']}"
-    misses = [f"{label(key)} is {figure(over[key])} ms" for key in over["slo_misses"] if pd.notna(over[key])]
+    misses = [f"{label(key)} is {rounded(over[key])} ms" for key in over["slo_misses"] if pd.notna(over[key])]
     missed = f"{at} {join(misses or ['most trials missed the SLO'])}"
     if not capacity.is_cache_bound:
         reused: str = (
@@ -121,7 +121,7 @@ def limit(capacity: Capacity) -> str:
             if pd.notna(over["cached_share"])
             else ""
         )
-        return f"{missed} with {figure(over['in_flight_mean'])} requests in flight on average{reused}"
+        return f"{missed} with {rounded(over['in_flight_mean'])} requests in flight on average{reused}"
     cache = f" against a cache of {capacity.cache[0]:,} ({capacity.cache[1]})" if capacity.cache else ""
     if capacity.slots and capacity.slots < over["concurrency"]:
         cache = f", but each needs one of the {count(capacity.slots, 'slot')}"
@@ -193,7 +193,7 @@ def decide_capacity(run: Run) -> Answer:
         found.arms, found.point = [best.name], Point.of(held)
         found.details.append(
             f"With {count(best.bracket.holds, 'user')} connected, "
-            f"{figure(held['in_flight_mean'])} requests were in "
+            f"{rounded(held['in_flight_mean'])} requests were in "
             f"flight on average, and {held['in_flight_peak']:,.0f} at most."
         )
         if thin := thin_percentiles([held], run.slo):

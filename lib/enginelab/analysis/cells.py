@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from enginelab import sizing
-from enginelab.analysis import fairness, rates, reuse, summary
+from enginelab.analysis import fairness, requests, reuse, summary
 from enginelab.analysis.arms import ArmRecord, hardware_of
 from enginelab.analysis.fairness import Flag
-from enginelab.analysis.requests import Timed
+from enginelab.analysis.requests import TrialRequests
 from enginelab.analysis.statistics import interval
 from enginelab.study.point import Point
 from enginelab.study.slo import missed
@@ -21,7 +21,7 @@ _FLOOR_SLACK = 1.02  # a datasheet's figures are rounded
 
 
 @dataclass
-class Reduced:
+class TrialFigures:
     """A trial, once its event times have given all that they can."""
 
     facts: Row
@@ -36,7 +36,7 @@ class Cell:
     flags: list[Flag] = field(default_factory=list)
 
 
-def reduce_trial(facts: Row, trial: Timed, axis: str) -> Reduced:
+def reduce_trial(facts: Row, trial: TrialRequests, axis: str) -> TrialFigures:
     samples = [
         {**sample, "at_s": (sample["at_ns"] - trial.origin_ns) / 1e9} for sample in facts.get("samples", ())
     ]
@@ -44,14 +44,14 @@ def reduce_trial(facts: Row, trial: Timed, axis: str) -> Reduced:
     if "window_s" in facts:  # imported from a file that does not say when each request was sent
         totals["window_s"] = facts["window_s"]
         trial.columns["sent_s"] = trial.columns["end_s"] = np.full(len(trial.columns["ok"]), math.nan)
-    totals["steady_tokens"], totals["steady_s"] = rates.steady_state(trial, axis)
-    totals["decode_tokens"], totals["decode_s"] = rates.decode_only(trial, axis)
+    totals["steady_tokens"], totals["steady_s"] = requests.steady_state(trial, axis)
+    totals["decode_tokens"], totals["decode_s"] = requests.decode_only(trial, axis)
     counters = {
         name: _growth(samples, name)
         for name in ("prefix_hit_tokens", "preemptions", "drafts", "accepted_tokens")
     }
-    facts = facts | counters | {"samples": samples, "peak_in_flight": rates.peak_in_flight(trial)}
-    return Reduced(facts, trial.columns, totals)
+    facts = facts | counters | {"samples": samples, "peak_in_flight": requests.peak_in_flight(trial)}
+    return TrialFigures(facts, trial.columns, totals)
 
 
 def _growth(samples: Sequence[Mapping[str, float]], counter: str) -> float:
@@ -60,7 +60,7 @@ def _growth(samples: Sequence[Mapping[str, float]], counter: str) -> float:
 
 
 def build_cell(
-    planned: Row, trials: list[Reduced], arm: ArmRecord, manifest: Row, slo: Mapping[str, float]
+    planned: Row, trials: list[TrialFigures], arm: ArmRecord, manifest: Row, slo: Mapping[str, float]
 ) -> Cell:
     point = Point.of(planned)
     cell = Cell(planned | {"engine": arm.engine, "origin": arm.origin, "repeats": len(trials)})
@@ -96,7 +96,9 @@ def build_cell(
     return cell
 
 
-def _pool(cell: Cell, trials: list[Reduced], arm: ArmRecord, manifest: Row, slo: Mapping[str, float]) -> None:
+def _pool(
+    cell: Cell, trials: list[TrialFigures], arm: ArmRecord, manifest: Row, slo: Mapping[str, float]
+) -> None:
     columns = {name: np.concatenate([trial.columns[name] for trial in trials]) for name in trials[0].columns}
     facts = [trial.facts for trial in trials]
     cell.row |= summary.summarize(columns, [trial.totals for trial in trials], slo) | _server_figures(facts)
@@ -117,7 +119,7 @@ def _pool(cell: Cell, trials: list[Reduced], arm: ArmRecord, manifest: Row, slo:
         cell.row["log_tail"] = arm.fact("log_tail")
 
 
-def _pool_imported(cell: Cell, trials: list[Reduced]) -> None:
+def _pool_imported(cell: Cell, trials: list[TrialFigures]) -> None:
     names = {name for trial in trials for name in trial.facts.get("summary", ())}
     cell.row |= summary.pool_summaries([{name: row.get(name) for name in names} for row in cell.trial_rows])
     cell.flags += fairness.failures(cell.row.get("requests", math.nan), cell.row.get("failed", 0))

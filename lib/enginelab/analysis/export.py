@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from enginelab.common.text import inert
+from enginelab.common.text import strip_controls
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")  # noqa: RUF001  spreadsheets take the wide forms too
 # Where the list separator is a semicolon or a tab, a spreadsheet starts a new cell there.
@@ -19,7 +19,7 @@ def _harmless(value: Any) -> Any:
         value = " ".join(map(str, value))
     if not isinstance(value, str):
         return value
-    value = _INNER_FORMULA.sub(r"\1'", inert(value))
+    value = _INNER_FORMULA.sub(r"\1'", strip_controls(value))
     return f"'{value}" if _FORMULA.match(value) else value
 
 

@@ -20,7 +20,7 @@ _COUNTS = [
 
 
 @dataclass(frozen=True)
-class Timed:
+class TrialRequests:
     """One trial without its warm-up. Times in `columns` are seconds from its first send."""
 
     columns: dict[str, Any]
@@ -38,7 +38,7 @@ class Timed:
         return total
 
 
-def timed(trial: Trial) -> Timed:
+def timed(trial: Trial) -> TrialRequests:
     measured = ~trial.table["warmup"].to_numpy().astype(bool)
     table = trial.table.select(SCALARS.names).filter(pa.array(measured))
     columns = {name: table[name].to_numpy() for name in SCALARS.names if name != "warmup"}
@@ -64,7 +64,7 @@ def timed(trial: Trial) -> Timed:
         "end_s": np.where(np.isnan(last_s), end_s, last_s),
         "events": counts,
     }
-    return Timed(columns, event_ns, origin_ns)
+    return TrialRequests(columns, event_ns, origin_ns)
 
 
 def _events(column: pa.ChunkedArray) -> Iterator[NDArray[np.int64]]:
@@ -82,3 +82,33 @@ def as_frame(parts: list[dict[str, Any]]) -> pd.DataFrame:
         }
     )
     return frame.astype(dict.fromkeys(_COUNTS, "Int64") | {"error": "string", "degenerate": bool})
+
+
+def peak_in_flight(trial: TrialRequests) -> int:
+    sent_s, end_s = np.sort(trial.columns["sent_s"]), np.sort(trial.columns["end_s"])
+    return int((np.arange(1, len(sent_s) + 1) - np.searchsorted(end_s, sent_s, "right")).max(initial=0))
+
+
+def steady_state(trial: TrialRequests, axis: str) -> tuple[float, float]:
+    """Tokens and seconds, from when the load is all there until it starts to drain."""
+    columns = trial.columns
+    if axis == "batch_size" or not columns["ok"].any():
+        return 0, 0
+    if axis == "request_rate":
+        start_s, end_s = columns["end_s"].min(), columns["sent_s"].max()
+    else:
+        begun_s = columns["sent_s"] + np.nan_to_num(columns["ttft_ms"]) / 1e3
+        start_s = pd.Series(begun_s).groupby(columns["user"]).min().max()
+        end_s = pd.Series(columns["end_s"]).groupby(columns["user"]).max().min()
+    return (trial.tokens_between(start_s, end_s), end_s - start_s) if end_s > start_s else (0, 0)
+
+
+def decode_only(trial: TrialRequests, axis: str) -> tuple[float, float]:
+    """Tokens and seconds of each batch, from when its last member has its first token."""
+    columns = trial.columns
+    if axis != "batch_size" or not columns["ok"].any() or pd.isna(columns["user"]).any():
+        return 0, 0
+    ok, batch = columns["ok"], columns["user"]
+    start_s = pd.Series(columns["sent_s"] + columns["ttft_ms"] / 1e3).groupby(batch).max()
+    end_s = pd.Series(columns["end_s"][ok]).groupby(batch[ok]).max()
+    return trial.tokens_between(start_s[batch].to_numpy() + 1e-7), float((end_s - start_s).sum())

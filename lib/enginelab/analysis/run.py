@@ -13,7 +13,7 @@ import pandas as pd
 from enginelab.analysis import fairness, reuse, summary
 from enginelab.analysis.arms import ArmRecord, read_arms
 from enginelab.analysis.broken_models import broken_models
-from enginelab.analysis.cells import Cell, Reduced, Row, build_cell, reduce_trial
+from enginelab.analysis.cells import Cell, Row, TrialFigures, build_cell, reduce_trial
 from enginelab.analysis.fairness import Flag
 from enginelab.analysis.requests import as_frame, timed
 from enginelab.analysis.verdicts import verdict_table
@@ -166,13 +166,13 @@ def _assemble(directory: RunDirectory, manifest: Row, slo: Mapping[str, float]) 
 
 def _read_trials(
     stored: Iterable[Trial], planned: Mapping[str, Row], arms: Mapping[str, ArmRecord]
-) -> dict[str, list[Reduced]]:
+) -> dict[str, list[TrialFigures]]:
     reduced = [
         reduce_trial(trial.facts, timed(trial), Point.of(planned[trial.facts["cell"]]).axis)
         for trial in stored
         if trial.facts["cell"] in planned
     ]
-    trials: dict[str, list[Reduced]] = {cell: [] for cell in planned}
+    trials: dict[str, list[TrialFigures]] = {cell: [] for cell in planned}
     seen: dict[str, set[str]] = {}  # the prompts that each server's cache may hold
     for trial in sorted(reduced, key=lambda trial: trial.facts.get("started") or ""):
         sent = seen.setdefault(

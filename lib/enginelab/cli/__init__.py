@@ -10,7 +10,7 @@ import typer
 
 from enginelab.cli import machine, plan, profile, results, run
 from enginelab.common.errors import InputError, LabError
-from enginelab.common.text import inert
+from enginelab.common.text import strip_controls
 
 app = typer.Typer(
     help="Compare LLM inference engines on equal work.",
@@ -41,7 +41,7 @@ def main() -> None:
     try:
         app(prog_name="enginelab")
     except LabError as fault:
-        print(f"enginelab: {inert(str(fault))}", file=sys.stderr)
+        print(f"enginelab: {strip_controls(str(fault))}", file=sys.stderr)
         sys.exit(2 if isinstance(fault, InputError) else 1)
     finally:
         gc.freeze()  # or the interpreter spends its exit on collecting pandas

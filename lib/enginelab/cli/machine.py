@@ -7,7 +7,7 @@ import typer
 
 from enginelab.cli.run import Assignments, read_study
 from enginelab.common import resources
-from enginelab.common.text import inert
+from enginelab.common.text import strip_controls
 
 if TYPE_CHECKING:
     from enginelab.serving.checks import Finding
@@ -34,11 +34,11 @@ def doctor(
 
 
 def _show(title: str, findings: Iterable["Finding"]) -> bool:
-    print(inert(title), flush=True)
+    print(strip_controls(title), flush=True)
     levels = []
     for finding in findings:
         levels.append(finding.level)
-        print(f"  {finding.level:<8}{inert(finding.text)}", flush=True)
+        print(f"  {finding.level:<8}{strip_controls(finding.text)}", flush=True)
     return "failed" in levels
 
 
@@ -48,4 +48,4 @@ def clean() -> None:
 
     removed = [each for runtime in CONTAINERS.values() for each in runtime.remove_leftovers()]
     removed += local.remove_leftovers()
-    print("\n".join(f"Removed {inert(each)}" for each in removed) or "Nothing was left behind.")
+    print("\n".join(f"Removed {strip_controls(each)}" for each in removed) or "Nothing was left behind.")

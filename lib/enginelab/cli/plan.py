@@ -62,7 +62,7 @@ def plan(
 
 
 def _config(model: str, quantization: str | None) -> ModelConfig:
-    from enginelab.serving.weights.known import is_named_as_quantized, known_config
+    from enginelab.serving.weights.config import is_named_as_quantized, known_config
 
     try:
         return read_config(model)

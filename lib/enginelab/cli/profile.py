@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from enginelab.cli.run import exit_for
-from enginelab.common.text import inert
+from enginelab.common.text import strip_controls
 
 if TYPE_CHECKING:
     from enginelab.analysis.run import Run
@@ -105,7 +105,7 @@ def profile(
     if no_report:
         print(f"Run: {path}")
     else:
-        from enginelab.report.rebuild import rebuild
+        from enginelab.report.execute import rebuild
 
         print(f"Report: {rebuild([path])}")
     exit_for(stored)
@@ -131,8 +131,10 @@ def _print_tables(run: "Run") -> None:
             print("* Too few requests for this percentile.")
         for check in run.checks[run.checks["cell"] == cell["cell"]].to_dict("records"):
             print(
-                inert(f"{'Warning' if check['material'] else 'Note'} ({check['flag']}): {check['reason']}.")
+                strip_controls(
+                    f"{'Warning' if check['material'] else 'Note'} ({check['flag']}): {check['reason']}."
+                )
             )
     for note in (note for arm in run.arms.values() for note in arm.notes):
-        print(inert(f"Note: {note}."))
+        print(strip_controls(f"Note: {note}."))
     sys.stdout.flush()

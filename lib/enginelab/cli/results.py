@@ -34,7 +34,7 @@ def report(
     ] = None,
 ) -> None:
     """Rebuild a run's report, or compare several runs. Nothing is measured."""
-    from enginelab.report.rebuild import rebuild
+    from enginelab.report.execute import rebuild
 
     if out and out.is_dir():
         raise InputError(f"--out names the HTML file, and {out} is a directory")

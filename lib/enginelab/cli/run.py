@@ -9,7 +9,7 @@ import typer
 
 from enginelab.common import resources
 from enginelab.common.errors import InputError, LabError
-from enginelab.common.text import inert
+from enginelab.common.text import strip_controls
 
 if TYPE_CHECKING:
     from enginelab.analysis.run import Run
@@ -37,11 +37,11 @@ def run(
     smoke: Annotated[bool, typer.Option("--smoke", help="Launch each arm once, for one tiny cell.")] = False,
 ) -> None:
     """Run a study through its notebook, and write report.html."""
-    from enginelab.study.report_studies import READERS
+    from enginelab.study.report_studies import REPORT_STUDIES
     from enginelab.study.schema import Study
 
     parameters = read_study(study, assignments) | ({"out": str(out)} if out else {})
-    if reader := READERS.get(str(parameters.get("notebook"))):
+    if reader := REPORT_STUDIES.get(str(parameters.get("notebook"))):
         reading = reader.parse(parameters)
         if dry_run:
             print(
@@ -58,7 +58,7 @@ def run(
     if dry_run:
         from enginelab.runner.dry_run import describe
 
-        print(inert(describe(parsed)))
+        print(strip_controls(describe(parsed)))
     else:
         _measure(parsed)
 
@@ -71,12 +71,12 @@ def read_study(study: str, assignments: list[str] | None) -> dict[str, Any]:
 
 def _measure(study: "Study") -> None:
     from enginelab.runner.readiness import set_up_all
-    from enginelab.runner.run_state import Ledger, directory_of
+    from enginelab.runner.run_state import RunState, directory_of
 
     # The measuring process checks these too, but a refusal should not wait for a kernel.
     set_up_all(study)
     directory = directory_of(study)
-    Ledger(study, directory)
+    RunState(study, directory)
     if directory.path.exists():
         with directory.locked():
             pass
@@ -99,7 +99,11 @@ def _measure(study: "Study") -> None:
     from enginelab.analysis.run import load_run
 
     found = decide(stored := load_run(directory.path))
-    print(inert("\n".join(["", found.headline, *found.details, "", f"Report: {directory.report_path}"])))
+    print(
+        strip_controls(
+            "\n".join(["", found.headline, *found.details, "", f"Report: {directory.report_path}"])
+        )
+    )
     exit_for(stored)
 
 
@@ -113,5 +117,5 @@ def _wait_for_engines(directory: "RunDirectory") -> None:
 def exit_for(stored: "Run") -> None:
     failed = stored.cells.dropna(subset="error").drop_duplicates(["arm", "error"])
     for arm, error in zip(failed["arm"], failed["error"], strict=True):
-        print(inert(f"enginelab: {arm}: {error}"), file=sys.stderr)
+        print(strip_controls(f"enginelab: {arm}: {error}"), file=sys.stderr)
     raise typer.Exit(1 if len(failed) else 0)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from enginelab.common import userfiles
+from enginelab.common import files
 from enginelab.common.errors import InputError
 
 MAX_FILE_BYTES = 1 << 30
@@ -16,7 +16,7 @@ Row = tuple[str, Any]
 
 
 def read_rows(path: Path) -> list[Row]:
-    text = userfiles.read_text(path, MAX_FILE_BYTES)
+    text = files.read_text(path, MAX_FILE_BYTES)
     is_table = path.suffix.lower() in (".csv", ".tsv") or not text.lstrip().startswith(("{", "[", "//", "#"))
     is_table &= path.suffix.lower() not in (".json", ".jsonl", ".ndjson")
     if not (rows := list(_table(path, text) if is_table else _json(path, text))):
@@ -25,7 +25,7 @@ def read_rows(path: Path) -> list[Row]:
 
 
 def read_json_rows(path: Path) -> list[Row]:
-    if not (rows := list(_json(path, userfiles.read_text(path, MAX_FILE_BYTES)))):
+    if not (rows := list(_json(path, files.read_text(path, MAX_FILE_BYTES)))):
         raise InputError(f"{path} is empty")
     return rows
 

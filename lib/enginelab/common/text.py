@@ -8,7 +8,7 @@ _ANSI = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def inert(text: str) -> str:
+def strip_controls(text: str) -> str:
     """Drop what a terminal would act on; tabs and newlines stay."""
     return _CONTROL.sub("", _ANSI.sub("", text))
 
@@ -35,7 +35,7 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def figure(value: float) -> str:
+def rounded(value: float) -> str:
     """Three significant digits, or every whole one."""
     return f"{value:,.0f}" if abs(value) >= 99.95 or value == 0 else f"{value:#.3g}"
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from enginelab.common.text import inert
+from enginelab.common.text import strip_controls
 
 
 def _number(value: Any) -> Any:
@@ -39,7 +39,7 @@ def _text(value: Any) -> Any:
 
 
 def _printable(value: str) -> str:
-    if not value.strip() or inert(value) != value or "\n" in value:
+    if not value.strip() or strip_controls(value) != value or "\n" in value:
         raise ValueError("expected one line of printable text")
     return value.strip()
 

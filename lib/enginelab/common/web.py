@@ -12,7 +12,7 @@ _MAX_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
-class Answer:
+class Response:
     status: int | None  # None if there was no answer
     text: str
 
@@ -31,7 +31,7 @@ class Answer:
 
 def call(
     url: str, body: object = None, *, headers: Mapping[str, str] | None = None, timeout_s: float = 5
-) -> Answer:
+) -> Response:
     """GET, or POST a file or JSON. It uses no proxy and follows no redirect, so a key goes nowhere else."""
     parts, sent = urlsplit(url), dict(headers or {})
     kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
@@ -50,9 +50,9 @@ def call(
             connection.request("GET", parts.path or "/", headers=sent)
         response = connection.getresponse()
         if "event-stream" in response.getheader("Content-Type", ""):  # it may never end
-            return Answer(response.status, "")
-        return Answer(response.status, response.read(_MAX_BYTES).decode(errors="replace"))
+            return Response(response.status, "")
+        return Response(response.status, response.read(_MAX_BYTES).decode(errors="replace"))
     except (OSError, ValueError, http.client.HTTPException) as fault:
-        return Answer(None, str(fault))
+        return Response(None, str(fault))
     finally:
         connection.close()

@@ -13,7 +13,7 @@ ANY = None  # in `Engine.settings`: every value is taken
 
 
 @dataclass(frozen=True)
-class Serving:
+class ServerConfig:
     """One launch, with every default settled. Paths are the same inside a container as outside."""
 
     arm: Arm
@@ -68,7 +68,7 @@ class Image:
 class Engine:
     name: str
     program: tuple[str, ...]
-    command: Callable[[Serving], Command]
+    command: Callable[[ServerConfig], Command]
     # The launch settings that it has, each with its values. Any other is refused.
     settings: Mapping[str, Collection[Any] | None]
     image: Image | None = None
@@ -80,11 +80,11 @@ class Engine:
     api_key_variable: str | None = None
 
     api: str = "completions"
-    served_name: Callable[[Serving], str] = lambda serving: serving.arm.model or ""
+    served_name: Callable[[ServerConfig], str] = lambda config: config.arm.model or ""
     force_length: Mapping[str, Any] = field(default_factory=lambda: {"ignore_eos": True})
     ready_path: str = "/health"
     version_at: tuple[str, str] | None = None  # a route, and the key in its JSON
-    load_model: Callable[[str, Serving], None] | None = None  # called with the URL once it answers
+    load_model: Callable[[str, ServerConfig], None] | None = None  # called with the URL once it answers
 
     metrics_path: str = "/metrics"
     metrics: Mapping[str, str] = field(default_factory=dict)  # common name -> Prometheus sample

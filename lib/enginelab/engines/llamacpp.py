@@ -1,24 +1,24 @@
 """llama.cpp's llama-server. Flags: tools/server/README.md."""
 
-from enginelab.engines.base import ANY, GGUF_TYPES, Command, Engine, Image, Serving
+from enginelab.engines.base import ANY, GGUF_TYPES, Command, Engine, Image, ServerConfig
 
 MAX_SLOTS = 256
 _SPECULATION = {"mtp": "draft-mtp", "eagle3": "draft-eagle3", "ngram": "ngram-simple"}
 _KV_DTYPES = {"q8_0": "q8_0", "q4_0": "q4_0", "int8": "q8_0", "bf16": "bf16", "f16": "f16", "fp8": "f8_e4m3"}
 
 
-def _command(serving: Serving) -> Command:
-    arm, slots = serving.arm, min(serving.sequences, MAX_SLOTS)
+def _command(config: ServerConfig) -> Command:
+    arm, slots = config.arm, min(config.sequences, MAX_SLOTS)
     kv_dtype = _KV_DTYPES.get(arm.kv_dtype or "")
     flags = {
-        "-m": serving.weights,
+        "-m": config.weights,
         "-a": arm.model,
-        "--host": serving.host,
-        "--port": serving.port,
+        "--host": config.host,
+        "--port": config.port,
         "-np": slots,
         # The total, split evenly over the slots. A shared pool would fail every request when it filled.
-        "-c": slots * serving.slot_tokens,
-        "-ngl": serving.gpu_count > 0 and "all",
+        "-c": slots * config.slot_tokens,
+        "-ngl": config.gpu_count > 0 and "all",
         "--split-mode": (arm.tp or 1) > 1 and "row",
         "--fit": "off",  # on, it changes options to suit the free memory of the moment
         "-ctk": kv_dtype,
@@ -26,15 +26,15 @@ def _command(serving: Serving) -> Command:
         "--no-cache-prompt": arm.prefix_caching is False,
         "--cache-ram": round((arm.kv_offload_gb or 0) * 1024),  # no other engine has a host cache unasked
         # By default a tenth in common is enough, so a shared system prompt would let users evict each other.
-        "--slot-prompt-similarity": serving.has_sessions and 0.8,
+        "--slot-prompt-similarity": config.has_sessions and 0.8,
         "--spec-type": arm.speculation and _SPECULATION[arm.speculation.method],
         "--spec-draft-n-max": arm.speculation and arm.speculation.tokens,
-        "-md": serving.draft_weights,
+        "-md": config.draft_weights,
         "--repeat-penalty": 1,  # a GGUF file may carry its own
         "--metrics": True,
         "--offline": True,
     }
-    notes = [f"llama.cpp has {slots} slots, so any more requests wait"] * (serving.users > slots)
+    notes = [f"llama.cpp has {slots} slots, so any more requests wait"] * (config.users > slots)
     return Command(flags, notes=notes)
 
 

@@ -1,41 +1,41 @@
 """LMDeploy. Flags: lmdeploy/cli/serve.py and cli/utils.py."""
 
-from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, Serving
+from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, ServerConfig
 
 _KV_DTYPES = {"fp8": "fp8", "fp8_e4m3": "fp8", "fp8_e5m2": "fp8_e5m2", "int8": "int8", "int4": "int4"}
 
 
-def _algorithm(serving: Serving) -> str | None:
-    if not (speculation := serving.arm.speculation) or speculation.method != "mtp":
+def _algorithm(config: ServerConfig) -> str | None:
+    if not (speculation := config.arm.speculation) or speculation.method != "mtp":
         return speculation.method if speculation else None
-    return "deepseek_mtp" if "deepseek" in (serving.arm.model or "").lower() else "qwen3_5_mtp"
+    return "deepseek_mtp" if "deepseek" in (config.arm.model or "").lower() else "qwen3_5_mtp"
 
 
-def _command(serving: Serving) -> Command:
-    arm = serving.arm
+def _command(config: ServerConfig) -> Command:
+    arm = config.arm
     # TurboMind refuses an FP8 cache, and only warns as it runs without speculation.
     pytorch = bool(arm.speculation) or (arm.kv_dtype or "").startswith("fp8")
     flags = {
         "--model-name": arm.model,
-        "--server-name": serving.host,
-        "--server-port": serving.port,
+        "--server-name": config.host,
+        "--server-port": config.port,
         "--backend": "pytorch" if pytorch else "turbomind",
         "--dtype": arm.dtype,
         "--model-format": arm.quantization,
-        "--tp": serving.tp,
-        "--session-len": serving.context,
-        "--max-batch-size": serving.sequences,
+        "--tp": config.tp,
+        "--session-len": config.context,
+        "--max-batch-size": config.sequences,
         "--max-prefill-token-num": PREFILL_TOKENS,
         "--cache-max-entry-count": arm.memory_share,
         "--quant-policy": _KV_DTYPES.get(arm.kv_dtype or ""),
         "--enable-prefix-caching": arm.prefix_caching is not False,  # on in every other engine
-        "--speculative-algorithm": _algorithm(serving),
-        "--speculative-draft-model": serving.draft_weights,
+        "--speculative-algorithm": _algorithm(config),
+        "--speculative-draft-model": config.draft_weights,
         "--speculative-num-draft-tokens": arm.speculation and arm.speculation.tokens,
         "--generation-config": "lmdeploy",
     }
     notes = ["LMDeploy runs its PyTorch backend, since TurboMind lacks a setting of this arm"] * pytorch
-    return Command(flags, [serving.weights], notes=notes)
+    return Command(flags, [config.weights], notes=notes)
 
 
 ENGINE = Engine(

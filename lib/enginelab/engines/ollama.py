@@ -6,40 +6,40 @@ from pathlib import Path
 
 from enginelab.common import web
 from enginelab.common.errors import LaunchError
-from enginelab.engines.base import ANY, GGUF_TYPES, Command, Engine, Image, Serving
+from enginelab.engines.base import ANY, GGUF_TYPES, Command, Engine, Image, ServerConfig
 
 _KV_DTYPES = {"q8_0": "q8_0", "q4_0": "q4_0", "int8": "q8_0", "f16": "f16"}
 _LOAD_TIMEOUT_S = 1800
 
 
-def _name(serving: Serving) -> str:
+def _name(config: ServerConfig) -> str:
     """Ollama's store outlives a launch, so the name stands for one file."""
-    file = Path(serving.weights)
+    file = Path(config.weights)
     return f"enginelab-{hashlib.sha256(f'{file} {file.stat().st_mtime_ns}'.encode()).hexdigest()[:12]}"
 
 
-def _command(serving: Serving) -> Command:
-    kv_dtype = _KV_DTYPES.get(serving.arm.kv_dtype or "")
+def _command(config: ServerConfig) -> Command:
+    kv_dtype = _KV_DTYPES.get(config.arm.kv_dtype or "")
     env = {
-        "HOME": serving.state_dir,
-        "OLLAMA_MODELS": serving.state_dir / "models",
-        "OLLAMA_HOST": f"{serving.host}:{serving.port}",
+        "HOME": config.state_dir,
+        "OLLAMA_MODELS": config.state_dir / "models",
+        "OLLAMA_HOST": f"{config.host}:{config.port}",
         "OLLAMA_NO_CLOUD": 1,
-        "OLLAMA_NUM_PARALLEL": serving.sequences,  # the default is one request at a time
-        "OLLAMA_MAX_QUEUE": max(512, serving.admitted),
-        "OLLAMA_CONTEXT_LENGTH": serving.slot_tokens,
+        "OLLAMA_NUM_PARALLEL": config.sequences,  # the default is one request at a time
+        "OLLAMA_MAX_QUEUE": max(512, config.admitted),
+        "OLLAMA_CONTEXT_LENGTH": config.slot_tokens,
         "OLLAMA_KEEP_ALIVE": -1,
         "OLLAMA_KV_CACHE_TYPE": kv_dtype,
         "OLLAMA_FLASH_ATTENTION": 1 if kv_dtype else None,  # without it the cache type is ignored
-        "OLLAMA_SCHED_SPREAD": 1 if serving.gpu_count > 1 else None,
+        "OLLAMA_SCHED_SPREAD": 1 if config.gpu_count > 1 else None,
         "LLAMA_ARG_CACHE_RAM": 0,  # newer releases run llama-server, which inherits this
     }
-    then = f"echo FROM {shlex.quote(serving.weights)} > Modelfile && ollama create NAME"
+    then = f"echo FROM {shlex.quote(config.weights)} > Modelfile && ollama create NAME"
     return Command({}, env=env, then=then, notes=["Ollama cannot be forced to an output length"])
 
 
-def _load_model(url: str, serving: Serving) -> None:
-    name, file = _name(serving), Path(serving.weights)
+def _load_model(url: str, config: ServerConfig) -> None:
+    name, file = _name(config), Path(config.weights)
 
     def post(path: str, body: object) -> None:
         if not (answer := web.call(url + path, body, timeout_s=_LOAD_TIMEOUT_S)).ok:

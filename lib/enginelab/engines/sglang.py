@@ -3,18 +3,18 @@
 import math
 from typing import Any
 
-from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, Serving
+from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, ServerConfig
 
 _KV_DTYPES = {"fp8": "fp8_e4m3", "fp8_e4m3": "fp8_e4m3", "fp8_e5m2": "fp8_e5m2"}
 _ALGORITHMS = {"mtp": "NEXTN", "eagle3": "EAGLE3", "ngram": "NGRAM"}
 
 
-def _speculation(serving: Serving) -> dict[str, Any]:
-    if not (speculation := serving.arm.speculation):
+def _speculation(config: ServerConfig) -> dict[str, Any]:
+    if not (speculation := config.arm.speculation):
         return {}
     flags = {
         "--speculative-algorithm": _ALGORITHMS[speculation.method],
-        "--speculative-draft-model-path": serving.draft_weights,
+        "--speculative-draft-model-path": config.draft_weights,
         "--speculative-num-draft-tokens": speculation.tokens + 1,  # SGLang counts the verified token too
     }
     if speculation.method != "ngram":  # a chain, as in the other engines, not a tree
@@ -22,32 +22,32 @@ def _speculation(serving: Serving) -> dict[str, Any]:
     return flags
 
 
-def _command(serving: Serving) -> Command:
-    arm = serving.arm
+def _command(config: ServerConfig) -> Command:
+    arm = config.arm
     flags = {
-        "--model-path": serving.weights,
+        "--model-path": config.weights,
         "--served-model-name": arm.model,
-        "--host": serving.host,
-        "--port": serving.port,
+        "--host": config.host,
+        "--port": config.port,
         "--dtype": arm.dtype,
         # Left to a quantized checkpoint: naming `awq` would rule out the faster Marlin kernel.
-        "--quantization": arm.quantization == "fp8" and not serving.quantized and "fp8",
-        "--tp-size": serving.tp,
-        "--context-length": serving.context,
-        "--max-running-requests": serving.sequences,  # speculation would set it to 48
-        "--cuda-graph-max-bs-decode": serving.sequences > 128 and serving.sequences,
+        "--quantization": arm.quantization == "fp8" and not config.quantized and "fp8",
+        "--tp-size": config.tp,
+        "--context-length": config.context,
+        "--max-running-requests": config.sequences,  # speculation would set it to 48
+        "--cuda-graph-max-bs-decode": config.sequences > 128 and config.sequences,
         "--chunked-prefill-size": PREFILL_TOKENS,
         "--mem-fraction-static": arm.memory_share,
         "--kv-cache-dtype": _KV_DTYPES.get(arm.kv_dtype or ""),
         "--disable-radix-cache": arm.prefix_caching is False,
-        **_speculation(serving),
+        **_speculation(config),
         "--enable-hierarchical-cache": bool(arm.kv_offload_gb),
-        "--hicache-size": arm.kv_offload_gb and math.ceil(arm.kv_offload_gb / serving.tp),  # for each rank
+        "--hicache-size": arm.kv_offload_gb and math.ceil(arm.kv_offload_gb / config.tp),  # for each rank
         "--sampling-defaults": "openai",
         "--enable-cache-report": True,
         "--enable-metrics": True,
     }
-    return Command(flags, env={"SGLANG_CACHE_DIR": serving.state_dir / "sglang"})
+    return Command(flags, env={"SGLANG_CACHE_DIR": config.state_dir / "sglang"})
 
 
 ENGINE = Engine(

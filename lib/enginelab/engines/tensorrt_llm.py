@@ -4,17 +4,17 @@ import hashlib
 import json
 from typing import Any
 
-from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, Serving
+from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, ServerConfig
 
 
-def _speculation(serving: Serving) -> dict[str, Any] | None:
-    if not (speculation := serving.arm.speculation):
+def _speculation(config: ServerConfig) -> dict[str, Any] | None:
+    if not (speculation := config.arm.speculation):
         return None
     if speculation.method == "mtp":
         return {"decoding_type": "MTP", "num_nextn_predict_layers": speculation.tokens}
     if speculation.method == "ngram":
         return {"decoding_type": "NGram", "max_draft_len": speculation.tokens}
-    draft = {"max_draft_len": speculation.tokens, "speculative_model_dir": serving.draft_weights}
+    draft = {"max_draft_len": speculation.tokens, "speculative_model_dir": config.draft_weights}
     return {"decoding_type": "Eagle", **draft}
 
 
@@ -22,34 +22,34 @@ def _set(options: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in options.items() if value is not None}
 
 
-def _command(serving: Serving) -> Command:
-    arm = serving.arm
+def _command(config: ServerConfig) -> Command:
+    arm = config.arm
     cache = {
         "dtype": "fp8" if arm.kv_dtype == "fp8" else None,
         "enable_block_reuse": arm.prefix_caching is not False,
         "free_gpu_memory_fraction": arm.memory_share or 0.9,
-        "host_cache_size": arm.kv_offload_gb and round(arm.kv_offload_gb * 2**30 / serving.tp),
+        "host_cache_size": arm.kv_offload_gb and round(arm.kv_offload_gb * 2**30 / config.tp),
     }
     options = {
         "dtype": arm.dtype,
         "enable_chunked_prefill": True,  # off, a prompt over the step's budget fails
-        "cuda_graph_config": {"max_batch_size": serving.sequences, "enable_padding": True},
+        "cuda_graph_config": {"max_batch_size": config.sequences, "enable_padding": True},
         "kv_cache_config": _set(cache),
-        "speculative_config": _speculation(serving),
+        "speculative_config": _speculation(config),
         "disable_overlap_scheduler": True if arm.speculation and arm.speculation.method == "ngram" else None,
     }
     text = json.dumps(_set(options))  # JSON is YAML
-    file = serving.state_dir / f"options-{hashlib.sha256(text.encode()).hexdigest()[:8]}.yaml"
+    file = config.state_dir / f"options-{hashlib.sha256(text.encode()).hexdigest()[:8]}.yaml"
     flags = {
-        "--host": serving.host,
-        "--port": serving.port,
-        "--tp_size": serving.tp,
-        "--max_seq_len": serving.context,
-        "--max_batch_size": serving.sequences,
+        "--host": config.host,
+        "--port": config.port,
+        "--tp_size": config.tp,
+        "--max_seq_len": config.context,
+        "--max_batch_size": config.sequences,
         "--max_num_tokens": PREFILL_TOKENS,
         "--extra_llm_api_options": file,
     }
-    return Command(flags, [serving.weights], {"TRTLLM_NO_USAGE_STATS": 1}, {file: text})
+    return Command(flags, [config.weights], {"TRTLLM_NO_USAGE_STATS": 1}, {file: text})
 
 
 ENGINE = Engine(

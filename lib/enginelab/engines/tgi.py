@@ -1,6 +1,6 @@
 """Text Generation Inference. Flags: launcher/src/main.rs."""
 
-from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, Serving
+from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, ServerConfig
 
 _KV_DTYPES = {"fp8": "fp8_e4m3fn", "fp8_e4m3": "fp8_e4m3fn", "fp8_e5m2": "fp8_e5m2"}
 
@@ -11,24 +11,24 @@ def _graph_sizes(sequences: int) -> str:
     return ",".join(str(size) for size in sorted(set(sizes)) if size <= sequences)
 
 
-def _command(serving: Serving) -> Command:
-    arm, notes = serving.arm, ["TGI cannot be forced to an output length"]
-    quantized = arm.quantization or serving.quantized
+def _command(config: ServerConfig) -> Command:
+    arm, notes = config.arm, ["TGI cannot be forced to an output length"]
+    quantized = arm.quantization or config.quantized
     if quantized and arm.dtype:
         notes.append(f"TGI takes no dtype beside a quantization, so it does not compute in {arm.dtype}")
     flags = {
-        "--model-id": serving.weights,
-        "--hostname": serving.host,
-        "--port": serving.port,
-        "--dtype": not quantized and (arm.dtype or serving.checkpoint_dtype),  # or Llama loads as float16
-        "--quantize": arm.quantization == "fp8" and not serving.quantized and "fp8",
-        "--num-shard": serving.tp,
-        "--max-total-tokens": serving.context,
-        "--max-input-tokens": serving.context - 1,
-        "--max-batch-prefill-tokens": max(PREFILL_TOKENS, serving.longest_tokens),
+        "--model-id": config.weights,
+        "--hostname": config.host,
+        "--port": config.port,
+        "--dtype": not quantized and (arm.dtype or config.checkpoint_dtype),  # or Llama loads as float16
+        "--quantize": arm.quantization == "fp8" and not config.quantized and "fp8",
+        "--num-shard": config.tp,
+        "--max-total-tokens": config.context,
+        "--max-input-tokens": config.context - 1,
+        "--max-batch-prefill-tokens": max(PREFILL_TOKENS, config.longest_tokens),
         "--max-batch-size": arm.max_sequences,
-        "--max-concurrent-requests": serving.admitted,  # the excess is refused, not queued
-        "--cuda-graphs": _graph_sizes(serving.sequences),
+        "--max-concurrent-requests": config.admitted,  # the excess is refused, not queued
+        "--cuda-graphs": _graph_sizes(config.sequences),
         "--cuda-memory-fraction": arm.memory_share,
         "--kv-cache-dtype": _KV_DTYPES.get(arm.kv_dtype or ""),
         "--speculate": arm.speculation and arm.speculation.tokens,
@@ -57,7 +57,7 @@ ENGINE = Engine(
     image=Image("ghcr.io/huggingface/text-generation-inference:3.3.7", cuda=12, entrypoint_words=1),
     port=80,
     api_key_variable="API_KEY",
-    served_name=lambda serving: "tgi",  # any other name is taken for a LoRA adapter
+    served_name=lambda config: "tgi",  # any other name is taken for a LoRA adapter
     force_length={},
     version_at=("/info", "version"),
     metrics={"running": "tgi_batch_current_size", "waiting": "tgi_queue_size"},

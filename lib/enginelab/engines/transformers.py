@@ -2,29 +2,29 @@
 
 import math
 
-from enginelab.engines.base import ANY, Command, Engine, Serving
+from enginelab.engines.base import ANY, Command, Engine, ServerConfig
 
 _BLOCK_TOKENS = 32
 
 
-def _command(serving: Serving) -> Command:
+def _command(config: ServerConfig) -> Command:
     # Continuous batching takes text models only.
-    batching = not serving.has_images
-    blocks = serving.sequences * math.ceil(serving.slot_tokens / _BLOCK_TOKENS)
+    batching = not config.has_images
+    blocks = config.sequences * math.ceil(config.slot_tokens / _BLOCK_TOKENS)
     flags = {
-        "--host": serving.host,
-        "--port": serving.port,
-        "--device": "cuda" if serving.gpu_count else "cpu",
-        "--dtype": serving.arm.dtype,
+        "--host": config.host,
+        "--port": config.port,
+        "--device": "cuda" if config.gpu_count else "cpu",
+        "--dtype": config.arm.dtype,
         "--continuous-batching": batching,
         # Unbounded, the cache takes most of the machine's memory.
         "--cb-block-size": batching and _BLOCK_TOKENS,
         "--cb-num-blocks": batching and max(64, 2 * blocks),
-        "--cb-max-batch-tokens": batching and (2048 if serving.gpu_count else 512),
+        "--cb-max-batch-tokens": batching and (2048 if config.gpu_count else 512),
     }
     env = {"HF_HUB_OFFLINE": 1, "HF_HUB_DISABLE_UPDATE_CHECK": 1}
     notes = [] if batching else ["transformers serves images one request at a time"]
-    return Command(flags, [serving.weights], env, notes=notes)
+    return Command(flags, [config.weights], env, notes=notes)
 
 
 ENGINE = Engine(
@@ -46,6 +46,6 @@ ENGINE = Engine(
         "requests",
     ),
     help_flag=None,  # its help is a table that cuts long names short
-    served_name=lambda serving: serving.weights,
+    served_name=lambda config: config.weights,
     force_length={"generation_config": '{"eos_token_id":-1}'},
 )

@@ -2,29 +2,29 @@
 
 import json
 
-from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, Serving
+from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, ServerConfig
 
 _LMCACHE = {"kv_connector": "LMCacheConnectorV1", "kv_role": "kv_both"}
 
 
-def _command(serving: Serving) -> Command:
-    arm = serving.arm
+def _command(config: ServerConfig) -> Command:
+    arm = config.arm
     speculation: dict[str, str | int] | None = None
     if arm.speculation:
         speculation = {"method": arm.speculation.method, "num_speculative_tokens": arm.speculation.tokens}
-        speculation |= {"model": serving.draft_weights} if serving.draft_weights else {}
+        speculation |= {"model": config.draft_weights} if config.draft_weights else {}
     lmcache = arm.kv_offload_backend == "lmcache"
     flags = {
         "--served-model-name": arm.model,
-        "--host": serving.host,
-        "--port": serving.port,
+        "--host": config.host,
+        "--port": config.port,
         "--dtype": arm.dtype,
         # A quantized checkpoint names its own method, and a flag that differs from it is an error.
-        "--quantization": arm.quantization == "fp8" and not serving.quantized and "fp8_per_tensor",
-        "--tensor-parallel-size": serving.tp,
-        "--max-model-len": serving.context,
-        "--max-num-seqs": serving.sequences,
-        "--max-num-batched-tokens": max(PREFILL_TOKENS, serving.sequences),
+        "--quantization": arm.quantization == "fp8" and not config.quantized and "fp8_per_tensor",
+        "--tensor-parallel-size": config.tp,
+        "--max-model-len": config.context,
+        "--max-num-seqs": config.sequences,
+        "--max-num-batched-tokens": max(PREFILL_TOKENS, config.sequences),
         "--gpu-memory-utilization": arm.memory_share,
         "--kv-cache-dtype": arm.kv_dtype,
         "--enable-prefix-caching": arm.prefix_caching is True,
@@ -39,11 +39,11 @@ def _command(serving: Serving) -> Command:
     env = {
         "VLLM_NO_USAGE_STATS": 1,
         "VLLM_HOST_IP": "127.0.0.1",
-        "VLLM_CACHE_ROOT": serving.state_dir / "vllm",
+        "VLLM_CACHE_ROOT": config.state_dir / "vllm",
     }
     if lmcache and arm.kv_offload_gb:
-        env |= {"LMCACHE_LOCAL_CPU": "True", "LMCACHE_MAX_LOCAL_CPU_SIZE": arm.kv_offload_gb / serving.tp}
-    return Command(flags, [serving.weights], env)
+        env |= {"LMCACHE_LOCAL_CPU": "True", "LMCACHE_MAX_LOCAL_CPU_SIZE": arm.kv_offload_gb / config.tp}
+    return Command(flags, [config.weights], env)
 
 
 ENGINE = Engine(

@@ -18,10 +18,10 @@ import orjson
 from enginelab.load.record import SILENCE, Record
 from enginelab.load.transport.clock import ask_for_stamps
 from enginelab.load.transport.connection import CURRENT, Exchange, StampedConnector
-from enginelab.load.transport.idle_timeout import SilenceWatch
-from enginelab.load.transport.send_queue import Departures
-from enginelab.load.transport.setup_limiter import Turnstile
-from enginelab.load.transport.stream_poller import Backlog
+from enginelab.load.transport.idle_timeout import IdleTimeout
+from enginelab.load.transport.send_queue import SendQueue
+from enginelab.load.transport.setup_limiter import SetupLimiter
+from enginelab.load.transport.stream_poller import StreamPoller
 from enginelab.load.wire.apis import dialect, split_url
 from enginelab.load.wire.dialect import Request
 from enginelab.load.wire.reply import Reply
@@ -70,11 +70,11 @@ class Client:
         headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
         if self._api_key:
             headers["Authorization"] = f"Bearer {self._api_key}"
-        self._backlog = Backlog() if sys.platform == "linux" else None
-        self._turnstile = Turnstile(_SETUPS_A_PASS)
-        self._departures = Departures()
+        self._poller = StreamPoller() if sys.platform == "linux" else None
+        self._setup_limiter = SetupLimiter(_SETUPS_A_PASS)
+        self._send_queue = SendQueue()
         self._session = aiohttp.ClientSession(
-            connector=StampedConnector(self._backlog, self._departures),
+            connector=StampedConnector(self._poller, self._send_queue),
             headers=headers | self._headers,
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_TIMEOUT_S),
@@ -82,11 +82,11 @@ class Client:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._departures.close()
+        self._send_queue.close()
         await self._session.close()
         self._stamp_holder.close()
-        if self._backlog:
-            self._backlog.close()
+        if self._poller:
+            self._poller.close()
 
     async def send(
         self,
@@ -99,8 +99,8 @@ class Client:
         if request.images and not self._dialect.takes_images:
             raise ValueError(f"{self._dialect.path} takes no images; use the chat API")
         began_ns = monotonic_ns()
-        await self._turnstile.enter()
-        self._departures.send_due()
+        await self._setup_limiter.enter()
+        self._send_queue.send_due()
         payload = orjson.dumps(_merged(self._dialect.body(self._model, request), self._extra_body))
         exchange = Exchange(Reply(self._dialect, request.max_tokens), due_ns or began_ns, gate)
         token = CURRENT.set(exchange)
@@ -114,21 +114,21 @@ class Client:
     async def _exchange(self, exchange: Exchange, payload: bytes, since_ns: int) -> str | None:
         """Returns why the connection broke, if it did."""
         reply = exchange.reply
-        silence = SilenceWatch(reply, since_ns, self._timeout_s)
+        idle = IdleTimeout(reply, since_ns, self._timeout_s)
         try:
             async with (
-                silence.timeout,
+                idle.timeout,
                 self._session.post(self._url, data=payload, allow_redirects=False) as response,
             ):
                 await response.content.wait_eof()
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as fault:
-            if silence.timeout.expired():
+            if idle.timeout.expired():
                 return None if reply.finish_ns else f"{SILENCE} {self._timeout_s:g} s"
             if exchange.socket is None:
                 return f"cannot connect to {self._url}: {_cause(fault)}"
             return f"the connection broke after {len(reply.event_ns)} events: {_cause(fault)}"
         finally:
-            silence.cancel()
+            idle.cancel()
         return None
 
     def _record(self, request: Request, exchange: Exchange) -> Record:

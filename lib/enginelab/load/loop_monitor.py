@@ -12,16 +12,16 @@ _OBJECTS_A_COLLECTION = 1_000_000
 
 
 @dataclass
-class Strain:
+class LoopStats:
     cpu_share: float = 0.0  # of one core
     loop_lag_p95_ms: float = 0.0
     loop_lag_max_ms: float = 0.0
 
 
 @asynccontextmanager
-async def watch_strain() -> AsyncIterator[Strain]:
+async def monitor_loop() -> AsyncIterator[LoopStats]:
     """The result is filled when the block ends."""
-    strain, lags_s = Strain(), []
+    stats, lags_s = LoopStats(), []
 
     async def tick() -> None:
         while True:
@@ -36,13 +36,13 @@ async def watch_strain() -> AsyncIterator[Strain]:
     ticker = asyncio.create_task(tick())
     wall_s, cpu_s = time.monotonic(), time.thread_time()
     try:
-        yield strain
+        yield stats
     finally:
         ticker.cancel()
         gc.set_threshold(*thresholds)
         gc.unfreeze()
-    strain.cpu_share = (time.thread_time() - cpu_s) / (time.monotonic() - wall_s)
+    stats.cpu_share = (time.thread_time() - cpu_s) / (time.monotonic() - wall_s)
     if lags_s:
         lags_s.sort()
-        strain.loop_lag_p95_ms = 1e3 * lags_s[int(0.95 * (len(lags_s) - 1))]
-        strain.loop_lag_max_ms = 1e3 * lags_s[-1]
+        stats.loop_lag_p95_ms = 1e3 * lags_s[int(0.95 * (len(lags_s) - 1))]
+        stats.loop_lag_max_ms = 1e3 * lags_s[-1]

@@ -36,7 +36,7 @@ def _serve(share: Callable[[int], object], index: int, pipe: Connection, parent:
 
 
 @contextmanager
-def spread(share: Callable[[int], Outcome], processes: int) -> Iterator[Callable[[], list[Outcome]]]:
+def fork_workers(share: Callable[[int], Outcome], processes: int) -> Iterator[Callable[[], list[Outcome]]]:
     """Forks now, and yields the call that starts them together and gathers what they return.
 
     Forking hands each process the requests, which may be a gigabyte, without copying them.

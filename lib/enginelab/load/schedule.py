@@ -1,4 +1,4 @@
-"""When requests are sent: closed loop, open loop and lockstep batches.
+"""When requests are sent: closed loop, open loop, lockstep batches, and users who think between turns.
 
 Each schedule runs until `requests` is exhausted or `duration_s` has passed, lets what is in flight
 finish, and returns every record in the order sent.
@@ -7,7 +7,8 @@ finish, and returns every record in the order sent.
 import asyncio
 import math
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import count, islice
 from time import monotonic_ns
 from typing import Literal
@@ -24,7 +25,7 @@ CONNECT_AHEAD_NS = 100_000_000
 _PAUSE_AFTER_FAILURE_S = 0.05
 
 
-class Log:
+class RecordLog:
     def __init__(self, on_record: OnRecord) -> None:
         self._records: list[Record] = []
         self._on_record = on_record
@@ -60,7 +61,7 @@ async def closed_loop(
 ) -> list[Record]:
     """Each user sends its next request when its last one ends. Their starts spread over `stagger_s`."""
     _require_positive(concurrency=concurrency)
-    pending, log = iter(requests), Log(on_record)
+    pending, log = iter(requests), RecordLog(on_record)
     firsts = list(islice(pending, concurrency))  # dealt now, so an early user cannot take a late one's
     start_ns = monotonic_ns()
     deadline_ns = _deadline_ns(start_ns, duration_s)
@@ -114,7 +115,7 @@ async def open_loop(
 async def on_schedule(
     client: Client, timed: Iterable[tuple[float, Request]], *, duration_s: float | None, on_record: OnRecord
 ) -> list[Record]:
-    log = Log(on_record)
+    log = RecordLog(on_record)
     start_ns = monotonic_ns() + CONNECT_AHEAD_NS
 
     async def send(request: Request, due_ns: int) -> None:
@@ -140,12 +141,12 @@ async def lockstep(
 ) -> list[Record]:
     """A batch connects, then starts together. The next waits for all of it."""
     _require_positive(batch_size=batch_size)
-    pending, log = iter(requests), Log(on_record)
+    pending, log = iter(requests), RecordLog(on_record)
     deadline_ns = _deadline_ns(monotonic_ns(), duration_s)
 
-    async def member(request: Request, gate: _Gate, seat: int, batch: int) -> bool:
-        record = await client.send(request, gate=lambda: gate.wait(seat))
-        gate.arrive(seat)  # one that could not connect must not hold the others
+    async def member(request: Request, gate: _Gate, index: int, batch: int) -> bool:
+        record = await client.send(request, gate=lambda: gate.wait(index))
+        gate.arrive(index)  # one that could not connect must not hold the others
         record.due_ns = min(gate.opened_ns or record.sent_ns, record.sent_ns)
         log.add(record, batch)
         return record.ok
@@ -154,24 +155,56 @@ async def lockstep(
         if monotonic_ns() >= deadline_ns or not (members := list(islice(pending, batch_size))):
             break
         gate = _Gate(len(members))
-        oks = await asyncio.gather(*(member(each, gate, seat, batch) for seat, each in enumerate(members)))
+        oks = await asyncio.gather(*(member(each, gate, index, batch) for index, each in enumerate(members)))
         if duration_s is not None and not any(oks):
             await asyncio.sleep(_PAUSE_AFTER_FAILURE_S)
     return log.in_order_sent()
 
 
 class _Gate:
-    def __init__(self, seats: int) -> None:
+    def __init__(self, members: int) -> None:
         self.opened_ns: int | None = None
-        self._missing = set(range(seats))
+        self._missing = set(range(members))
         self._open = asyncio.Event()
 
-    def arrive(self, seat: int) -> None:
-        self._missing.discard(seat)
+    def arrive(self, index: int) -> None:
+        self._missing.discard(index)
         if not self._missing and self.opened_ns is None:
             self.opened_ns = monotonic_ns()
             self._open.set()
 
-    async def wait(self, seat: int) -> None:
-        self.arrive(seat)
+    async def wait(self, index: int) -> None:
+        self.arrive(index)
         await self._open.wait()
+
+
+async def thinking_loop(
+    client: Client,
+    users: Sequence[Iterator[tuple[float, Request]]],
+    first_shares: Sequence[float],
+    duration_s: float,
+    go_on: Callable[[Record], bool],
+) -> list[Record]:
+    """Each user yields think times and requests, and has `first_shares` of its first thought left."""
+    stopped = asyncio.Event()
+    log = RecordLog(lambda record: None if go_on(record) else stopped.set())
+    firsts = [next(turns) for turns in users]
+    start_ns = monotonic_ns() + CONNECT_AHEAD_NS
+    deadline_ns = start_ns + duration_s * 1e9
+
+    async def user(index: int) -> None:
+        think_s, request = firsts[index]
+        due_ns = start_ns + round(1e9 * first_shares[index] * min(think_s, duration_s / 2))
+        while due_ns < deadline_ns:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stopped.wait(), (due_ns - CONNECT_AHEAD_NS - monotonic_ns()) / 1e9)
+            if stopped.is_set():
+                return
+            log.add(record := await client.send(request, due_ns=due_ns), index)
+            think_s, request = next(users[index])
+            due_ns = record.end_ns + round(1e9 * think_s)
+
+    async with asyncio.TaskGroup() as group:
+        for index in range(len(users)):
+            group.create_task(user(index))
+    return log.in_order_sent()

@@ -49,9 +49,9 @@ def levels() -> Iterator[Level]:
 
 async def _measure(port: int, streams: int) -> Level:
     from enginelab.client import Client, Request, closed_loop
-    from enginelab.load.loop_monitor import watch_strain
+    from enginelab.load.loop_monitor import monitor_loop
 
-    async with Client(f"127.0.0.1:{port}", "pace", timeout_s=10) as client, watch_strain():
+    async with Client(f"127.0.0.1:{port}", "pace", timeout_s=10) as client, monitor_loop():
         requests = repeat(Request("", _TOKENS), 3 * streams)
         records = await closed_loop(client, requests, streams, stagger_s=_TOKENS * _GAP_NS / 1e9)
     if not all(record.ok for record in records):

@@ -11,14 +11,13 @@ from enginelab.analysis.capacity import capacities, limit
 from enginelab.analysis.run import Run
 from enginelab.analysis.verdicts import label
 from enginelab.common.errors import LabError
-from enginelab.common.text import figure
+from enginelab.common.text import rounded
 from enginelab.report import markup
 from enginelab.report.curves import against_load
 from enginelab.report.fit_figure import fit_figure, usual_formats
 from enginelab.report.panels import View
 from enginelab.report.tables import estimate, without_blanks
-from enginelab.serving.weights.config import read_config
-from enginelab.serving.weights.known import known_config
+from enginelab.serving.weights.config import known_config, read_config
 from enginelab.sizing.units import size
 from enginelab.study.schema import Study
 from enginelab.workloads.agents import start_tokens
@@ -115,7 +114,7 @@ def cache_cliff(run: Run) -> View:
 
 def _session_row(cell: Mapping[Any, Any]) -> dict[str, str]:
     in_flight = (
-        f"{figure(cell['in_flight_mean'])}, at most {cell['in_flight_peak']:,.0f}"
+        f"{rounded(cell['in_flight_mean'])}, at most {cell['in_flight_peak']:,.0f}"
         if pd.notna(cell["in_flight_mean"])
         else ""
     )

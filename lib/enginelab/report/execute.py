@@ -17,10 +17,11 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
-from enginelab.common import atomic, resources
+from enginelab.common import files, resources
 from enginelab.common.errors import InputError, LabError
-from enginelab.common.text import inert
+from enginelab.common.text import strip_controls
 from enginelab.report.page import render
+from enginelab.store.directory import RunDirectory
 
 
 def execute(name: str, parameters: Mapping[str, Any], report: Path, notebook: Path | None = None) -> None:
@@ -30,9 +31,9 @@ def execute(name: str, parameters: Mapping[str, Any], report: Path, notebook: Pa
         shutil.copyfile(resources.notebooks()[name], source)
         _run(source, executed, parameters)
         try:
-            atomic.write_text(report, render(executed))
+            files.write_text(report, render(executed))
             if notebook:
-                atomic.write_text(notebook, executed.read_text(encoding="utf-8"))
+                files.write_text(notebook, executed.read_text(encoding="utf-8"))
         except OSError as fault:
             raise InputError(f"cannot write {report}: {fault.strerror}") from None
 
@@ -89,4 +90,19 @@ def _explained(fault: BaseException) -> BaseException:
     known = {"InputError": InputError, "LabError": LabError, "KeyboardInterrupt": KeyboardInterrupt}
     if fault.ename in known:
         return known[fault.ename](fault.evalue)
-    return LabError(f"the notebook failed:\n{inert(chr(10).join(fault.traceback))}")
+    return LabError(f"the notebook failed:\n{strip_controls(chr(10).join(fault.traceback))}")
+
+
+def rebuild(paths: list[Path], out: Path | None = None) -> Path:
+    directories = [RunDirectory(path.absolute()) for path in paths]
+    manifests = [directory.manifest() for directory in directories]
+    if len(paths) > 1:
+        out = out or Path("comparison.html")
+        execute("compare_runs", {"runs": [str(directory.path) for directory in directories]}, out)
+        return out
+    directory, name = directories[0], manifests[0]["study"].get("notebook", "engine_comparison")
+    if directory.path.is_relative_to(resources.data_dir()):
+        out = out or Path("report.html")  # the bundled run stays as it is
+    notebook = None if out else directory.notebook_path
+    execute(name, {"stored_run": str(directory.path)}, out or directory.report_path, notebook)
+    return out or directory.report_path

@@ -10,7 +10,7 @@ from enginelab.analysis import verdicts
 from enginelab.analysis.run import Run
 from enginelab.analysis.statistics import rank
 from enginelab.analysis.verdicts import THROUGHPUT
-from enginelab.common.text import figure
+from enginelab.common.text import rounded
 from enginelab.report import markup
 from enginelab.report.curves import LOAD_LABELS
 from enginelab.report.panels import MAX_PANELS, View, short
@@ -83,7 +83,7 @@ def heat_maps(run: Run) -> View:
             "arm": cell["arm"],
             "point": Point.of(cell),
             "value": rate,
-            "text": figure(rate) + " †" * (not cell["ranked"]),
+            "text": rounded(rate) + " †" * (not cell["ranked"]),
         }
         for cell in run.cells.to_dict("records")
         if (rate := cell[THROUGHPUT]) > 0

@@ -9,7 +9,7 @@ from html import escape
 import pandas as pd
 
 from enginelab.analysis.export import to_csv
-from enginelab.common.text import inert
+from enginelab.common.text import strip_controls
 
 _MAX_ROWS = 500
 _MAX_CSV_BYTES = 1 << 20
@@ -32,7 +32,7 @@ class Html:
 
 
 def _text(text: object) -> str:
-    return escape(inert(str(text)))
+    return escape(strip_controls(str(text)))
 
 
 def _prose(text: str) -> str:

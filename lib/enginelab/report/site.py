@@ -7,15 +7,14 @@ from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
-from enginelab.common import atomic, resources
+from enginelab.common import files, resources
 from enginelab.common.errors import InputError
 from enginelab.common.text import slug
-from enginelab.report.execute import execute
+from enginelab.report.execute import execute, rebuild
 from enginelab.report.page import headline_of, page, title_of
-from enginelab.report.rebuild import rebuild
 from enginelab.store.directory import RunDirectory
 from enginelab.store.scrub import scrubbed_copy
-from enginelab.study.report_studies import READERS, Reading
+from enginelab.study.report_studies import REPORT_STUDIES, ReportStudy
 
 
 def publish_runs(paths: list[Path], site: Path, *, keep_private: bool) -> list[Path]:
@@ -42,7 +41,7 @@ def _copies(sources: list[Path], folder: Path) -> list[Path]:
     return copies
 
 
-def _reading(path: Path) -> Reading | None:
+def _reading(path: Path) -> ReportStudy | None:
     """None for a run. A notebook that measured nothing leaves only itself, with its parameters."""
     directory = RunDirectory(path)
     if directory.holds_run() or not directory.notebook_path.is_file():
@@ -50,7 +49,7 @@ def _reading(path: Path) -> Reading | None:
         return None
     try:
         parameters = json.loads(directory.notebook_path.read_bytes())["metadata"]["papermill"]["parameters"]
-        return READERS[parameters["notebook"]].parse(parameters)
+        return REPORT_STUDIES[parameters["notebook"]].parse(parameters)
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{path} is not a run: it has no run.json") from None
 
@@ -70,5 +69,5 @@ def write_index(site: Path) -> None:
             about = re.search(r'</h1><p class="note">([^<]*)', html)
             link = f'<h2><a href="{quote(path.name)}">{escape(title_of(html))}</a></h2>'
             entries.append(f'{link}<p>{escape(headline)}</p><p class="note">{about[1] if about else ""}</p>')
-    atomic.write_text(site / "index.html", page("\n".join(["<h1>enginelab reports</h1>", *entries])))
+    files.write_text(site / "index.html", page("\n".join(["<h1>enginelab reports</h1>", *entries])))
     (site / ".nojekyll").touch()

@@ -9,7 +9,7 @@ import pandas as pd
 from enginelab.analysis.profile import profile_table
 from enginelab.analysis.run import Run
 from enginelab.analysis.verdicts import THROUGHPUT, WINNER, by_point, label
-from enginelab.common.text import figure, join
+from enginelab.common.text import join, rounded
 from enginelab.report import markup
 from enginelab.report.markup import Html
 from enginelab.study.point import Point
@@ -39,9 +39,9 @@ _MORE = {
 def estimate(cell: Mapping[Any, Any], name: str) -> str:
     if pd.isna(value := cell[name]):
         return ""
-    text = f"{value:.0%}" if name.endswith("_share") else figure(value)
+    text = f"{value:.0%}" if name.endswith("_share") else rounded(value)
     if pd.notna(low := cell.get(f"{name}_low", math.nan)):
-        text += f" ({figure(low)}–{figure(cell[f'{name}_high'])})"
+        text += f" ({rounded(low)}–{rounded(cell[f'{name}_high'])})"
     return text + "*" * any(f"_{rank}_" in name for rank in cell["few_samples"])
 
 

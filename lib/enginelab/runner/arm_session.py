@@ -11,11 +11,11 @@ from typing import Any, Protocol, Self
 from enginelab.common.errors import LaunchError
 from enginelab.common.text import slug
 from enginelab.engines import engine_of
-from enginelab.runner.early_stop import Halt
+from enginelab.runner.early_stop import ServerWatchdog
 from enginelab.runner.monitor import Monitor, find_metrics
 from enginelab.runner.probe import Probe
 from enginelab.runner.run_state import Task, now
-from enginelab.runner.trial import Measurement
+from enginelab.runner.trial import TrialRunner
 from enginelab.serving import checks, command
 from enginelab.serving.endpoint import Endpoint
 from enginelab.serving.prepare import Prepared
@@ -28,8 +28,8 @@ from enginelab.workloads.workload import Workload
 _TAIL_LINES = 30
 
 
-class Keeper(Protocol):
-    """Where a visit's launches and logs go."""
+class LaunchStore(Protocol):
+    """Where a session's launches and logs go."""
 
     def write_launch(self, launch: dict[str, Any]) -> None: ...
 
@@ -42,7 +42,7 @@ def new_launch(arm: str) -> dict[str, Any]:
     return {"id": f"{stamp}-{slug(arm)}-{uuid.uuid4().hex[:4]}", "arm": arm, "started": started, "notes": []}
 
 
-class Visit:
+class ArmSession:
     """Use it in `with`. The engine starts when first needed, and again after a crash or a hang."""
 
     def __init__(
@@ -51,13 +51,13 @@ class Visit:
         arm: str,
         workload: Workload,
         prepared: Prepared | None,
-        keeper: Keeper,
+        store: LaunchStore,
         say: Callable[[str], None],
         *,
         thorough: bool,
     ) -> None:
         self._study, self._arm, self._workload, self._prepared = study, arm, workload, prepared
-        self._keeper, self._say, self._thorough = keeper, say, thorough
+        self._store, self._say, self._thorough = store, say, thorough
         self._gpus = prepared.setup.gpus if prepared else ()
         self._server: Server | None = None
         self._endpoint: Endpoint | None = None
@@ -87,7 +87,7 @@ class Visit:
             raise LaunchError(self.launch["error"]) from None
         self.launch["notes"] += probe.pop("notes")
         self.launch |= {"probe": probe, "version": endpoint.version(), "took_s": time.monotonic() - began_s}
-        self._keeper.write_launch(self.launch)
+        self._store.write_launch(self.launch)
         self._metrics, self._own_processes = find_metrics(endpoint), len(gpus.processes(self._gpus))
         self._endpoint, self._thorough = endpoint, False
         return endpoint
@@ -98,20 +98,20 @@ class Visit:
         endpoint, server = self.start(), self._server
         if server:
             server.log.forget_tail()
-        halt = Halt(lambda: server is None or server.is_running, task.point.users)
+        watchdog = ServerWatchdog(lambda: server is None or server.is_running, task.point.users)
         monitor = Monitor(endpoint, self._metrics, self._gpus)
         probe = self.launch["probe"]
-        measurement = Measurement(
-            self._study, self._workload, endpoint, task, first_prompt, probe, monitor, halt
+        measurement = TrialRunner(
+            self._study, self._workload, endpoint, task, first_prompt, probe, monitor, watchdog
         )
         trial = measurement.run()
         facts = trial.facts
         shared = facts.pop("gpu_processes") > self._own_processes or self.launch.get("gpu_in_use")
         facts |= {"launch": self.launch["id"], "gpu_shared": bool(shared)}
-        if server and (halt.cause or (facts["failed"] and not server.is_healthy())):
+        if server and (watchdog.cause or (facts["failed"] and not server.is_healthy())):
             facts["halted"] = server.explain(f"at {task.point}")
             self._fail(facts["halted"])
-        elif halt.cause:
+        elif watchdog.cause:
             facts["halted"] = f"the server hung at {task.point}; lower the load, or raise the timeout"
             self._endpoint = None  # the next trial probes it first
         if "halted" in facts and "meets_slo" in facts:
@@ -120,10 +120,10 @@ class Visit:
 
     def _start_engine(self, prepared: Prepared) -> tuple[str, str]:
         setup, files = prepared.setup, prepared.files
-        launchable = command.build(setup, self._study, files, self._workload.demand, free_port())
+        plan = command.build(setup, self._study, files, self._workload.demand, free_port())
         self._idle_bytes = gpus.used_bytes(self._gpus)
         self.launch |= {
-            "command": launchable.text(),
+            "command": plan.text(),
             "runtime": setup.runtime,
             "image": setup.image,
             "digest": prepared.digest,
@@ -132,19 +132,19 @@ class Visit:
             "format": files.format,
             "model_config": files.config,
             "gguf_bytes": files.gguf_bytes,
-            "sequences": launchable.serving.sequences,
-            "slot_tokens": launchable.serving.slot_tokens,
+            "sequences": plan.config.sequences,
+            "slot_tokens": plan.config.slot_tokens,
             "machine": machine.describe(),
             "gpus": list(self._gpus),
             "gpu_in_use": checks.other_users(self._gpus),
-            "notes": [*setup.notes, *launchable.command.notes],
+            "notes": [*setup.notes, *plan.command.notes],
         }
         self._say(f"{self._arm}: starting")
         began_s = time.monotonic()
-        self._server = Server(setup, launchable, self._keeper.log_path(self.launch["id"]))
+        self._server = Server(setup, plan, self._store.log_path(self.launch["id"]))
         self._server.wait_until_ready(self._study.startup_timeout_s)
         self.launch["ready_s"] = time.monotonic() - began_s
-        return launchable.url, setup.engine.served_name(launchable.serving)
+        return plan.url, setup.engine.served_name(plan.config)
 
     def _fail(self, cause: str) -> None:
         self.launch["error"] = cause
@@ -160,6 +160,6 @@ class Visit:
             self.launch["notes"] += server.log.notes
             self.launch["log_facts"] = server.log.facts
         if self.launch:
-            self._keeper.write_launch(self.launch)
+            self._store.write_launch(self.launch)
         if server and wait and not gpus.wait_until_free(self._gpus, self._idle_bytes):
             self._say(f"{self._arm}: the GPU's memory is still not free, so the next arm may not be ranked")

@@ -29,14 +29,14 @@ def describe(study: Study) -> str:
             ]
             continue
         served, downloads = _expected_files(setup)
-        launchable = command.build(
+        plan = command.build(
             setup, study, served, workload.demand, setup.engine.port + 8000 * (setup.engine.port < 1024)
         )
-        text = launchable.text()
+        text = plan.text()
         for placeholder, download in downloads.items():
             text = text.replace(placeholder, download)
         warnings = [finding.text for finding in forecast.fit_warnings(study, setup)]
-        notes = [*setup.notes, *launchable.command.notes, *filter(None, [setup.driver_problem]), *warnings]
+        notes = [*setup.notes, *plan.command.notes, *filter(None, [setup.driver_problem]), *warnings]
         lines += ["", f"# {name}", *(f"#   {note}" for note in notes), text]
     if study.is_capacity and not study.smoke:
         search = (

@@ -12,7 +12,7 @@ from enginelab.study import slo
 
 
 @dataclass
-class Halt:
+class ServerWatchdog:
     """The server has died or hung. Every further request would wait out its timeout."""
 
     is_running: Callable[[], bool]
@@ -35,7 +35,7 @@ def slo_columns(records: Sequence[Record]) -> dict[str, Any]:
 
 
 @dataclass
-class LostCause:
+class SloBreach:
     """A capacity trial has missed a limit so often that the rest of it could not make that up."""
 
     limits: Mapping[str, float]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from enginelab.common.text import count, duration, inert
+from enginelab.common.text import count, duration, strip_controls
 from enginelab.runner.run_state import Task
 from enginelab.study.schema import Study
 
@@ -21,7 +21,7 @@ class Update:
 
     def __str__(self) -> str:
         left = "" if self.remaining_s is None else f", about {duration(self.remaining_s)} remaining"
-        return f"[{self.done}/{self.total}{left}] " * bool(self.total) + inert(self.text)
+        return f"[{self.done}/{self.total}{left}] " * bool(self.total) + strip_controls(self.text)
 
 
 class Progress:
@@ -29,7 +29,7 @@ class Progress:
         self.began_s = time.monotonic()
         self.lanes = 1  # arms that run at once
         self._study, self._show = study, show
-        self._owed: set[Task] = set()
+        self._pending: set[Task] = set()
         self._foreseen = 0  # trials of a search, which are not known in advance
         self._deadline_s = math.inf
         self._done = 0
@@ -38,8 +38,8 @@ class Progress:
         ] = {}  # sum and number, by cell, point, arm, and "" for all
         self._launches_s: dict[str, float] = {}
 
-    def expect(self, owed: Iterable[Task], stored: Iterable[dict[str, Any]]) -> None:
-        self._owed = set(owed)
+    def expect(self, pending: Iterable[Task], stored: Iterable[dict[str, Any]]) -> None:
+        self._pending = set(pending)
         for facts in stored:
             self._learn(facts)
 
@@ -50,7 +50,7 @@ class Progress:
         self._launches_s[arm] = took_s
 
     def finished(self, task: Task, facts: dict[str, Any]) -> None:
-        self._owed.discard(task)
+        self._pending.discard(task)
         self._foreseen = max(0, self._foreseen - 1)
         self._learn(facts)
         parts = [f"{count(facts['succeeded'] + facts['failed'], 'request')} in {duration(facts['took_s'])}"]
@@ -60,12 +60,12 @@ class Progress:
         self.say(f"{task.arm}, {task.point}, repeat {task.repeat + 1}: {', '.join(parts)}")
 
     def skip(self, arm: str, cause: str) -> None:
-        self._owed = {task for task in self._owed if task.arm != arm}
+        self._pending = {task for task in self._pending if task.arm != arm}
         self.say(f"{arm} is skipped: {cause}")
 
     def say(self, text: str) -> None:
         self._show(
-            Update(text, self._done, self._done + len(self._owed) + self._foreseen, self.remaining_s())
+            Update(text, self._done, self._done + len(self._pending) + self._foreseen, self.remaining_s())
         )
 
     def trial_s(self, *keys: str) -> float:
@@ -76,11 +76,11 @@ class Progress:
         return self._launches_s.get(arm) or statistics.fmean(self._launches_s.values() or [0])
 
     def remaining_s(self) -> float | None:
-        if not (self._owed or self._foreseen) or not self.trial_s():
+        if not (self._pending or self._foreseen) or not self.trial_s():
             return None
-        visits = {(task.arm, self._study.relaunch and task.repeat) for task in self._owed}
-        total_s = sum(self.trial_s(task.cell, f"/{task.point.key}", task.arm) for task in self._owed)
-        total_s += sum(self.launch_s(arm) for arm, _ in visits) + self._foreseen * self.trial_s()
+        sessions = {(task.arm, self._study.relaunch and task.repeat) for task in self._pending}
+        total_s = sum(self.trial_s(task.cell, f"/{task.point.key}", task.arm) for task in self._pending)
+        total_s += sum(self.launch_s(arm) for arm, _ in sessions) + self._foreseen * self.trial_s()
         return max(0, min(total_s / self.lanes, self._deadline_s - time.monotonic()))
 
     def _learn(self, facts: dict[str, Any]) -> None:

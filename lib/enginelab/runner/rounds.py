@@ -14,7 +14,7 @@ def rotated(arms: Sequence[str], repeat: int, repeats: int) -> list[str]:
 
 
 def rounds(study: Study) -> list[list[list[Task]]]:
-    """Rounds of visits. A visit is the tasks that one launch serves."""
+    """Rounds of sessions. A session is the tasks that one launch serves."""
     arms, points = list(study.arms), study.points
     if not study.relaunch and any(not arm.url for arm in study.resolved_arms.values()):
         return [

@@ -49,7 +49,7 @@ def directory_of(study: Study) -> RunDirectory:
     return directory
 
 
-class Ledger:
+class RunState:
     """Making one changes nothing on disk; `open` does, and needs the directory's lock."""
 
     def __init__(self, study: Study, directory: RunDirectory) -> None:
@@ -78,8 +78,8 @@ class Ledger:
             self.directory.set_all_aside("smoke")
         for key, facts in list(self.trials.items()):
             # In a search, a load that nothing survives is an answer.
-            is_owed = facts["arm"] in study.arms and not study.is_capacity
-            if not facts["succeeded"] and (facts["arm"] not in self._proven or is_owed):
+            is_pending = facts["arm"] in study.arms and not study.is_capacity
+            if not facts["succeeded"] and (facts["arm"] not in self._proven or is_pending):
                 self.directory.set_aside(self.trials.pop(key))
         measured = {cell for cell, _ in self.trials}
         self.manifest: dict[str, Any] = {
@@ -117,7 +117,7 @@ class Ledger:
     def save(self) -> None:
         self.directory.write_manifest(self.manifest)
 
-    def is_owed(self, task: Task) -> bool:
+    def is_pending(self, task: Task) -> bool:
         return (task.cell, task.repeat) not in self.trials
 
     def add(self, trial: Trial) -> None:

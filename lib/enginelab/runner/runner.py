@@ -5,16 +5,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 from enginelab.common.errors import LaunchError
-from enginelab.runner.arm_session import Visit, new_launch
+from enginelab.runner.arm_session import ArmSession, new_launch
 from enginelab.runner.progress import Progress, Update
 from enginelab.runner.readiness import make_ready, set_up_all
 from enginelab.runner.rounds import rounds
-from enginelab.runner.run_state import Ledger, Task, directory_of
+from enginelab.runner.run_state import RunState, Task, directory_of
 from enginelab.runner.search import Search
 from enginelab.serving.prepare import Prepared
 from enginelab.store.trial import Trial
 from enginelab.study.schema import Study
-from enginelab.workloads.tokens import find_tokenizer
+from enginelab.workloads.tokenizer import find_tokenizer
 from enginelab.workloads.workload import Sources, Workload
 
 Report = Callable[[Path], None] | None
@@ -25,20 +25,20 @@ def run_study(study: Study, show: Callable[[Update], None], report: Report = Non
     """`report` is called now and then in a long run, while no engine of ours is up."""
     set_up_all(study)
     directory, progress, sources = directory_of(study), Progress(study, show), Sources.read(study)
-    Ledger(study, directory)
+    RunState(study, directory)
     tokenizer, about = find_tokenizer(study)
     Workload(study, 0, tokenizer, sources)  # the last of the refusals, still before anything is written
     with directory.locked():
-        ledger = Ledger(study, directory)  # again, now that nobody else can write
+        state = RunState(study, directory)  # again, now that nobody else can write
         notes = list(sources.trace.notes) if sources.trace else []
         if not tokenizer:
             notes.append(
                 f"Prompt lengths are approximate, and token counts are the server's: no tokenizer ({about})."
             )
-        ledger.open(about if tokenizer else None, notes)
+        state.open(about if tokenizer else None, notes)
         for note in notes:
             progress.say(note)
-        runner = Runner(study, ledger, Workload(study, ledger.seed, tokenizer, sources), progress, report)
+        runner = Runner(study, state, Workload(study, state.seed, tokenizer, sources), progress, report)
         if study.is_capacity and not study.smoke:
             Search(runner).run()
         else:
@@ -48,76 +48,82 @@ def run_study(study: Study, show: Callable[[Update], None], report: Report = Non
 
 class Runner:
     def __init__(
-        self, study: Study, ledger: Ledger, workload: Workload, progress: Progress, report: Report
+        self, study: Study, state: RunState, workload: Workload, progress: Progress, report: Report
     ) -> None:
-        self.study, self.ledger, self.workload, self.progress = study, ledger, workload, progress
+        self.study, self.state, self.workload, self.progress = study, state, workload, progress
         self.prepared: dict[str, Prepared | None] = {}
         self._report, self._reported_s = report, time.monotonic()
         self._probed: set[str] = set()
 
     def sweep(self) -> None:
-        owed = [[list(filter(self.ledger.is_owed, visit)) for visit in each] for each in rounds(self.study)]
-        tasks = [task for each in owed for visit in each for task in visit]
-        self.progress.expect(tasks, self.ledger.trials.values())
+        pending = [
+            [list(filter(self.state.is_pending, session)) for session in each] for each in rounds(self.study)
+        ]
+        tasks = [task for each in pending for session in each for task in session]
+        self.progress.expect(tasks, self.state.trials.values())
         if not tasks:
             self.progress.say("every cell is already stored, so nothing is measured again")
         # A running server is measured from here, since its address may mean nothing elsewhere.
         here = [name for name, arm in self.study.resolved_arms.items() if arm.url or not self.study.cluster]
         self.prepare([arm for arm in here if any(task.arm == arm for task in tasks)])
-        for each in owed:
-            for visit in filter(None, each):
-                self._visit(visit)
+        for each in pending:
+            for session in filter(None, each):
+                self._run_session(session)
             self.report_if_worthwhile()
-        if away := [visit for each in owed for visit in each if visit and visit[0].arm not in here]:
+        if away := [
+            session for each in pending for session in each if session and session[0].arm not in here
+        ]:
             from enginelab.runner.cluster.coordinator import run_on_cluster  # Dask is an extra
 
             run_on_cluster(self, away)
 
     def prepare(self, arms: list[str]) -> None:
-        revisions = self.ledger.manifest["revisions"]
+        revisions = self.state.manifest["revisions"]
         ready = make_ready(self.study, arms, self.workload.demand, revisions, self.progress.say)
-        self.ledger.save()
+        self.state.save()
         self.prepared = ready.prepared
         for arm, cause in ready.failures.items():
-            self.ledger.directory.write_launch(new_launch(arm) | {"error": cause})
+            self.state.directory.write_launch(new_launch(arm) | {"error": cause})
             self.progress.skip(arm, cause)
 
     def report_if_worthwhile(self) -> None:
         since_s = time.monotonic() - self._reported_s
         if self._report and min(since_s, self.progress.remaining_s() or 0) > _WORTH_A_REPORT_S:
-            self._report(self.ledger.directory.path)
+            self._report(self.state.directory.path)
             self._reported_s = time.monotonic()
-            self.progress.say(f"the report so far is {self.ledger.directory.report_path}")
+            self.progress.say(f"the report so far is {self.state.directory.report_path}")
 
-    def is_first_visit(self, arm: str) -> bool:
+    def is_first_session(self, arm: str) -> bool:
         # A profile should start at once, and has no other arm to be held against.
         first = arm not in self._probed and self.study.notebook != "endpoint_profile"
         self._probed.add(arm)
         return first
 
-    def visit(self, arm: str) -> Visit:
-        directory, say, thorough = self.ledger.directory, self.progress.say, self.is_first_visit(arm)
-        return Visit(self.study, arm, self.workload, self.prepared[arm], directory, say, thorough=thorough)
+    def session(self, arm: str) -> ArmSession:
+        directory, say, thorough = self.state.directory, self.progress.say, self.is_first_session(arm)
+        return ArmSession(
+            self.study, arm, self.workload, self.prepared[arm], directory, say, thorough=thorough
+        )
 
-    def measure(self, visit: Visit, task: Task) -> None:
-        visit.start()
-        self.progress.launched(task.arm, visit.launch["took_s"])
-        self.keep(task, visit.measure(task, self.ledger.first_prompt(task)))
+    def measure(self, session: ArmSession, task: Task) -> None:
+        session.start()
+        self.progress.launched(task.arm, session.launch["took_s"])
+        self.keep(task, session.measure(task, self.state.first_prompt(task)))
 
     def keep(self, task: Task, trial: Trial) -> None:
-        self.ledger.add(trial)
+        self.state.add(trial)
         self.progress.finished(task, trial.facts)
 
     def skip(self, arm: str, cause: str) -> None:
         self.prepared.pop(arm, None)
         self.progress.skip(arm, cause)
 
-    def _visit(self, tasks: list[Task]) -> None:
+    def _run_session(self, tasks: list[Task]) -> None:
         if (arm := tasks[0].arm) not in self.prepared:
             return
         try:
-            with self.visit(arm) as visit:
+            with self.session(arm) as session:
                 for task in tasks:
-                    self.measure(visit, task)
+                    self.measure(session, task)
         except LaunchError as fault:
             self.skip(arm, str(fault))

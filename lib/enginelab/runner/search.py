@@ -22,21 +22,21 @@ class Search:
     """The passes are ordered so that the run has its best answer so far whenever it stops."""
 
     def __init__(self, runner: "Runner") -> None:
-        self._runner, self._study, self._ledger = runner, runner.study, runner.ledger
+        self._runner, self._study, self._state = runner, runner.study, runner.state
         self._target = self._study.users or 1
         self._most = self._study.most_users
         self._deadline_s = runner.progress.began_s + (self._study.time_budget or math.inf)
         self._starved = False
 
     def run(self) -> None:
-        self._runner.progress.expect([], self._ledger.trials.values())
-        if owed := [
+        self._runner.progress.expect([], self._state.trials.values())
+        if pending := [
             arm
             for arm in self._study.arms
             if self._narrow(arm) or self._unconfirmed(arm, self._study.repeats)
         ]:
-            self._runner.prepare(owed)
-        if self._study.time_budget and len(owed) > 1:
+            self._runner.prepare(pending)
+        if self._study.time_budget and len(pending) > 1:
             self._each_arm(lambda arm: None if self.bracket(arm).trials else self._target)
             self._each_arm(self._narrow_unless_beaten)
             self._confirm(lambda arm: not self._is_beaten(arm))
@@ -47,12 +47,12 @@ class Search:
                 f"The time budget of {duration(self._study.time_budget or 0)} "
                 "ended the search; running again goes on with it."
             )
-            self._ledger.manifest["notes"].append(note)
-            self._ledger.save()
+            self._state.manifest["notes"].append(note)
+            self._state.save()
             self._runner.progress.say(note)
 
     def bracket(self, arm: str) -> Bracket:
-        trials = (facts for facts in self._ledger.trials.values() if facts["arm"] == arm)
+        trials = (facts for facts in self._state.trials.values() if facts["arm"] == arm)
         return Bracket.of((facts["sessions"]["users"], facts["meets_slo"]) for facts in trials)
 
     def _narrow(self, arm: str) -> int | None:
@@ -86,7 +86,7 @@ class Search:
 
     def _each_arm(self, choose: Choice) -> None:
         def promise(arm: str) -> tuple[int, float]:
-            trials = [facts for facts in self._ledger.trials.values() if facts["arm"] == arm]
+            trials = [facts for facts in self._state.trials.values() if facts["arm"] == arm]
             return self.bracket(arm).holds, max(
                 (facts["succeeded"] / facts["took_s"] for facts in trials), default=0
             )
@@ -94,19 +94,19 @@ class Search:
         for arm in sorted(self._runner.prepared, key=promise, reverse=True):
             if choose(arm) and self._has_time(arm, launching=True):
                 try:
-                    self._visit(arm, choose)
+                    self._run_session(arm, choose)
                 except LaunchError as fault:
                     self._runner.skip(arm, str(fault))
                 self._runner.report_if_worthwhile()
 
-    def _visit(self, arm: str, choose: Choice) -> None:
-        with self._runner.visit(arm) as visit:
+    def _run_session(self, arm: str, choose: Choice) -> None:
+        with self._runner.session(arm) as session:
             while (users := choose(arm)) and self._has_time(arm, launching=False):
                 point = Point("concurrency", users, None, None)
                 tasks = (Task(arm, point, repeat) for repeat in range(1 << 16))
-                self._ledger.plan([task := next(filter(self._ledger.is_owed, tasks))])
+                self._state.plan([task := next(filter(self._state.is_pending, tasks))])
                 self._runner.progress.foresee(self._trials_left(), self._deadline_s)
-                self._runner.measure(visit, task)
+                self._runner.measure(session, task)
 
     def _trials_left(self) -> int:
         def left(arm: str) -> int:
@@ -124,6 +124,6 @@ class Search:
     def _has_time(self, arm: str, *, launching: bool) -> bool:
         progress = self._runner.progress
         needed_s = progress.trial_s(arm) + launching * progress.launch_s(arm)
-        enough = time.monotonic() + needed_s <= self._deadline_s or not self._ledger.trials
+        enough = time.monotonic() + needed_s <= self._deadline_s or not self._state.trials
         self._starved |= not enough
         return enough

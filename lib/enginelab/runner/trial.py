@@ -13,12 +13,12 @@ from typing import Any
 from enginelab.common.text import is_degenerate, redact
 from enginelab.load import schedule
 from enginelab.load.client import Client
-from enginelab.load.loop_monitor import Strain, watch_strain
-from enginelab.load.processes import spread
+from enginelab.load.loop_monitor import LoopStats, monitor_loop
+from enginelab.load.processes import fork_workers
 from enginelab.load.record import Record
-from enginelab.load.sessions import thinking_loop
+from enginelab.load.schedule import thinking_loop
 from enginelab.load.wire.dialect import Request
-from enginelab.runner.early_stop import Halt, LostCause, slo_columns
+from enginelab.runner.early_stop import ServerWatchdog, SloBreach, slo_columns
 from enginelab.runner.monitor import Monitor
 from enginelab.runner.run_state import Task, now
 from enginelab.serving.endpoint import Endpoint
@@ -36,11 +36,11 @@ _EVENTS_A_PROCESS = 25_000  # a second; about half of what one can read singly
 _KEPT_CHARS = 200
 _FIELDS = [name for name in SCALARS.names if name in Record.__slots__]
 Load = Callable[[Client], Awaitable[list[Record]]]
-Share = tuple[list[Record], Strain, str | None]
+Share = tuple[list[Record], LoopStats, str | None]
 
 
 @dataclass(frozen=True)
-class Measurement:
+class TrialRunner:
     study: Study
     workload: Workload
     endpoint: Endpoint
@@ -48,7 +48,7 @@ class Measurement:
     first_prompt: int
     probe: dict[str, Any]
     monitor: Monitor
-    halt: Halt
+    watchdog: ServerWatchdog
 
     def run(self) -> Trial:
         began_s = time.monotonic()
@@ -56,8 +56,8 @@ class Measurement:
         facts |= {"started": now(), "first_prompt": self.first_prompt}
         warmups, shares = self._sessions(facts) if self.study.is_capacity else self._sweep()
         records = sorted((record for share in shares for record in share[0]), key=lambda each: each.sent_ns)
-        self.halt.cause = next(filter(None, (share[2] for share in shares)), None)
-        if self.halt.cause and not records:
+        self.watchdog.cause = next(filter(None, (share[2] for share in shares)), None)
+        if self.watchdog.cause and not records:
             warmups, records = [], warmups  # the only evidence of what went wrong
         strains = [asdict(share[1]) for share in shares]
         facts |= {
@@ -78,35 +78,35 @@ class Measurement:
             tokenizer = self.workload.tokenizer
             async with (
                 self.endpoint.client(tokenizer.count if tokenizer else None) as client,
-                watch_strain() as strain,
+                monitor_loop() as strain,
             ):
                 records = await load(client)
-            return records, strain, self.halt.cause
+            return records, strain, self.watchdog.cause
 
         return asyncio.run(sending())
 
     def _until_halt(self, requests: Iterator[Request]) -> Iterator[Request]:
-        return takewhile(lambda _: self.halt.cause is None, requests)
+        return takewhile(lambda _: self.watchdog.cause is None, requests)
 
     def _warm_up(self, requests: Iterator[Request], users: int) -> list[Record]:
         going = self._until_halt(requests)
-        return self._send(lambda client: schedule.closed_loop(client, going, users, on_record=self.halt.see))[
-            0
-        ]
+        return self._send(
+            lambda client: schedule.closed_loop(client, going, users, on_record=self.watchdog.see)
+        )[0]
 
     def _sessions(self, facts: dict[str, Any]) -> tuple[list[Record], list[Share]]:
         number, duration_s = self.task.point.users, self.study.trial_s
         users = self.workload.users(number, self.first_prompt)
         warmups = self._warm_up(iter(users.histories()), min(number, 2))
-        lost = LostCause(self.study.slo, number * duration_s / self.workload.mean_think_s)
+        lost = SloBreach(self.study.slo, number * duration_s / self.workload.mean_think_s)
         rng = random.Random(self.first_prompt)
 
         def go_on(record: Record) -> bool:
-            self.halt.see(record)
+            self.watchdog.see(record)
             lost.see(record)
-            return not (self.halt.cause or lost.lost)
+            return not (self.watchdog.cause or lost.lost)
 
-        turns = [] if self.halt.cause else [users.turns(user) for user in range(number)]
+        turns = [] if self.watchdog.cause else [users.turns(user) for user in range(number)]
         with self.monitor:
             share = self._send(
                 lambda client: thinking_loop(client, turns, [rng.random() for _ in turns], duration_s, go_on)
@@ -132,7 +132,7 @@ class Measurement:
         def share(index: int) -> Share:
             return self._send(lambda client: self._load(client, requests, latency_s, index, processes))
 
-        with spread(share, processes) as gather, self.monitor:
+        with fork_workers(share, processes) as gather, self.monitor:
             return warmups, gather()
 
     def _pace_s(self, warmups: list[Record]) -> tuple[float, float]:
@@ -173,7 +173,7 @@ class Measurement:
         """The share of the users, or of the arrivals, that falls to process `index`."""
         point = self.task.point
         duration_s = None if self.study.requests_at(point) else self.study.duration_s
-        options: dict[str, Any] = {"duration_s": duration_s, "on_record": self.halt.see}
+        options: dict[str, Any] = {"duration_s": duration_s, "on_record": self.watchdog.see}
         if point.axis == "batch_size":
             return await schedule.lockstep(client, requests, point.users, **options)
         if point.axis == "request_rate":
@@ -181,7 +181,7 @@ class Measurement:
             return await schedule.on_schedule(client, islice(timed, index, None, shares), **options)
         own = (request for number, request in enumerate(requests) if number % point.users % shares == index)
         stagger_s = min(latency_s / 2, (duration_s or math.inf) / 4) if self.study.stagger else 0
-        self.halt.users = users = len(range(index, point.users, shares))
+        self.watchdog.users = users = len(range(index, point.users, shares))
         records = await schedule.closed_loop(client, own, users, stagger_s=stagger_s, **options)
         for record in records:
             record.user = record.user * shares + index

@@ -11,7 +11,7 @@ from enginelab import sizing
 from enginelab.common import resources
 from enginelab.common.errors import InputError
 from enginelab.common.text import slug
-from enginelab.engines.base import Command, Serving
+from enginelab.engines.base import Command, ServerConfig
 from enginelab.serving.fitting import deployment_of
 from enginelab.serving.model_files import ModelFiles
 from enginelab.serving.runtimes import CONTAINERS, conda, local
@@ -38,8 +38,8 @@ class Demand:
 
 
 @dataclass(frozen=True)
-class Launchable:
-    serving: Serving
+class LaunchPlan:
+    config: ServerConfig
     command: Command
     host: HostCommand
     url: str
@@ -53,9 +53,9 @@ class Launchable:
         return " && ".join([*writes, " ".join([*variables, shlex.join(self.host.argv)])]) + then
 
 
-def build(setup: Setup, study: Study, files: ModelFiles, demand: Demand, host_port: int) -> Launchable:
-    serving = _serving(setup, study, files, demand, host_port)
-    command = setup.engine.command(serving)
+def build(setup: Setup, study: Study, files: ModelFiles, demand: Demand, host_port: int) -> LaunchPlan:
+    config = _server_config(setup, study, files, demand, host_port)
+    command = setup.engine.command(config)
     own = flag_names(setup.arm.args + setup.arm.without_flags)
     # The arm's own flag replaces ours, since some parsers refuse a flag that is given twice.
     command.flags = {
@@ -66,19 +66,19 @@ def build(setup: Setup, study: Study, files: ModelFiles, demand: Demand, host_po
     words = [word for flag, value in command.flags.items() for word in _words(flag, value)]
     env = _NO_TELEMETRY | {name: _spell(value) for name, value in command.env.items() if value is not None}
     if setup.gpus:
-        env |= {name: str(serving.state_dir / name.split("_")[0].lower()) for name in _COMPILE_CACHES}
+        env |= {name: str(config.state_dir / name.split("_")[0].lower()) for name in _COMPILE_CACHES}
     program = Program(
         argv=[*_program(setup), *command.positional, *words, *setup.arm.args],
         env=env | setup.env | setup.arm.env,
         secrets=_secrets(setup),
         gpus=setup.gpus,
-        state_dir=serving.state_dir,
+        state_dir=config.state_dir,
         image=setup.image or "",
         host_port=host_port,
-        port=serving.port,
+        port=config.port,
         mounts=hub.folders_to_mount(filter(None, [files.weights, files.draft_weights])),
     )
-    return Launchable(serving, command, _on_host(setup, program), f"http://127.0.0.1:{host_port}")
+    return LaunchPlan(config, command, _on_host(setup, program), f"http://127.0.0.1:{host_port}")
 
 
 def refuse_address_flags(name: str, arm: Arm) -> None:
@@ -111,7 +111,9 @@ def _same(flag: str) -> str:
     return flag.replace("_", "-")
 
 
-def _serving(setup: Setup, study: Study, files: ModelFiles, demand: Demand, host_port: int) -> Serving:
+def _server_config(
+    setup: Setup, study: Study, files: ModelFiles, demand: Demand, host_port: int
+) -> ServerConfig:
     arm = setup.arm
     published = setup.runtime in CONTAINERS and CONTAINERS[setup.runtime].own_network
     longest = demand.tokens + _TEMPLATE_TOKENS + demand.images * _IMAGE_TOKENS
@@ -122,7 +124,7 @@ def _serving(setup: Setup, study: Study, files: ModelFiles, demand: Demand, host
     # These engines set a slot's memory aside, and fail to start if it is not there. Fewer slots make a queue.
     if setup.engine.name in GGUF_ENGINES and (deployment := deployment_of(study, setup, files.gguf_bytes)):
         sequences = arm.max_sequences or max(1, min(users, sizing.fit(deployment, longest).sequences.low))
-    return Serving(
+    return ServerConfig(
         arm=arm,
         weights=files.weights,
         draft_weights=files.draft_weights,

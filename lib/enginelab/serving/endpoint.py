@@ -85,7 +85,7 @@ class Endpoint:
             count_tokens=count_tokens,
         )
 
-    def get(self, path: str, timeout_s: float = 3) -> web.Answer:
+    def get(self, path: str, timeout_s: float = 3) -> web.Response:
         return web.call(self.url + path, headers=self.headers, timeout_s=timeout_s)
 
     def version(self) -> str | None:

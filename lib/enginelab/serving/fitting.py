@@ -6,7 +6,7 @@ from enginelab.serving.model_files import gguf_format, gguf_type
 from enginelab.serving.runtimes import gpus
 from enginelab.serving.setup import Setup
 from enginelab.serving.weights import hub
-from enginelab.serving.weights.known import known_config
+from enginelab.serving.weights.config import known_config
 from enginelab.study.schema import GGUF_ENGINES, Study
 
 

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 
-from enginelab.common.text import inert, redact
+from enginelab.common.text import redact, strip_controls
 from enginelab.engines.base import Engine
 
 _TAIL_LINES = 200
@@ -33,7 +33,7 @@ class EngineLog:
                     break
                 self._copied_bytes += len(whole or data)
                 text = (whole or data).decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
-                stored.write(text := redact(inert(text), self._secrets))
+                stored.write(text := redact(strip_controls(text), self._secrets))
                 self._read(text)
 
     def tail(self, lines: int = _TAIL_LINES) -> str:

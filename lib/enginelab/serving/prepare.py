@@ -43,13 +43,13 @@ def prepare(setup: Setup, revisions: MutableMapping[str, str], say: Callable[[st
     return Prepared(setup, model_files.fetch(setup, revisions), digest, package)
 
 
-def check_flags(setup: Setup, launchable: command.Launchable) -> list[Finding]:
+def check_flags(setup: Setup, plan: command.LaunchPlan) -> list[Finding]:
     if not setup.engine.help_flag:
         return []
     offered = _offered_flags(setup)
     if len(offered) < _MIN_HELP_FLAGS:
         return [Finding("warning", "the engine printed no help, so its flags were not checked")]
-    if unknown := sorted(command.flag_names(list(launchable.command.flags)) - offered):
+    if unknown := sorted(command.flag_names(list(plan.command.flags)) - offered):
         raise LaunchError(
             f"{setup.image or setup.engine.name} has no {join(unknown)}; use the pinned release, or leave "
             f"ours out with `without_flags: [{', '.join(unknown)}]` and add its own spelling to `args`"

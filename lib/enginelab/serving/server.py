@@ -7,7 +7,7 @@ from pathlib import Path
 from enginelab.common import web
 from enginelab.common.errors import LaunchError
 from enginelab.serving import diagnosis
-from enginelab.serving.command import Launchable
+from enginelab.serving.command import LaunchPlan
 from enginelab.serving.log import EngineLog
 from enginelab.serving.runtimes.guard import Guarded
 from enginelab.serving.setup import Setup
@@ -25,13 +25,13 @@ def free_port() -> int:
 class Server:
     """Starts at once. Whatever happens next, call `stop`."""
 
-    def __init__(self, setup: Setup, launchable: Launchable, log_path: Path) -> None:
-        self._engine, self._launchable = setup.engine, launchable
-        launchable.serving.state_dir.mkdir(parents=True, exist_ok=True)
-        for path, text in launchable.command.files.items():
+    def __init__(self, setup: Setup, plan: LaunchPlan, log_path: Path) -> None:
+        self._engine, self._plan = setup.engine, plan
+        plan.config.state_dir.mkdir(parents=True, exist_ok=True)
+        for path, text in plan.command.files.items():
             path.write_text(text)
-        self.log = EngineLog(log_path, setup.engine, launchable.host.hidden_env.values())
-        self._process = Guarded(launchable.host, self.log.raw)
+        self.log = EngineLog(log_path, setup.engine, plan.host.hidden_env.values())
+        self._process = Guarded(plan.host, self.log.raw)
 
     def wait_until_ready(self, timeout_s: float) -> None:
         deadline_s = time.monotonic() + timeout_s
@@ -46,7 +46,7 @@ class Server:
                 raise LaunchError(self.explain(when))
             time.sleep(_POLL_S)
         if self._engine.load_model:
-            self._engine.load_model(self._launchable.url, self._launchable.serving)
+            self._engine.load_model(self._plan.url, self._plan.config)
 
     @property
     def is_running(self) -> bool:
@@ -67,4 +67,4 @@ class Server:
             self.log.close()
 
     def _answers(self, timeout_s: float = 5) -> bool:
-        return web.call(self._launchable.url + self._engine.ready_path, timeout_s=timeout_s).ok
+        return web.call(self._plan.url + self._engine.ready_path, timeout_s=timeout_s).ok

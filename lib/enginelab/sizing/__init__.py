@@ -1,7 +1,7 @@
 """Memory and speed from arithmetic alone: `deploy` a config on a GPU, then `fit`, `floor` or `predict`."""
 
 from enginelab.sizing.deployment import Deployment, deploy
-from enginelab.sizing.gpus import GPUS, Gpu, find_gpu, identify_gpu
+from enginelab.sizing.gpus import GPUS, GpuSpec, find_gpu, identify_gpu
 from enginelab.sizing.limits import Floor, Load, floor
 from enginelab.sizing.memory import Fit, fit, why_not_fit
 from enginelab.sizing.speed import Prediction, predict
@@ -13,7 +13,7 @@ __all__ = [
     "Deployment",
     "Fit",
     "Floor",
-    "Gpu",
+    "GpuSpec",
     "Load",
     "Prediction",
     "Range",

@@ -8,7 +8,7 @@ from typing import Any
 from enginelab.common.errors import InputError
 from enginelab.sizing import formats
 from enginelab.sizing.formats import Format, Scheme
-from enginelab.sizing.gpus import Gpu, find_gpu
+from enginelab.sizing.gpus import GpuSpec, find_gpu
 from enginelab.sizing.keys import Keys
 from enginelab.sizing.shape import Attention, Role, Shape, read_shape
 
@@ -31,7 +31,7 @@ class Deployment:
     """Sizes are for all the GPUs together."""
 
     shape: Shape
-    gpu: Gpu
+    gpu: GpuSpec
     tp: int
     matrices: tuple[Matrices, ...]
     weight_format: str
@@ -63,7 +63,7 @@ class Deployment:
 
 def deploy(
     config: Mapping[str, Any],
-    gpu: Gpu | str,
+    gpu: GpuSpec | str,
     *,
     tp: int | None = None,
     quantization: str | None = None,

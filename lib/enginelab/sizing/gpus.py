@@ -19,7 +19,7 @@ from enginelab.sizing.units import GIB
 
 
 @dataclass(frozen=True)
-class Gpu:
+class GpuSpec:
     name: str
     memory_gib: float
     bandwidth_gb_per_s: float
@@ -37,19 +37,19 @@ _BOTH = "aiconfigurator, ml-engineering"
 GPUS = {
     gpu.name: gpu
     for gpu in (
-        Gpu("a100-40-pcie", 39.5, 1555, 312, None, "community", r"\bA100\b.*PCIE"),
-        Gpu("a100-40-sxm", 39.5, 1555, 312, None, "community", r"\bA100\b.*SXM"),
-        Gpu("a100-80-pcie", 79.1, 1935, 312, None, _BOTH, r"\bA100\b.*PCIE"),
-        Gpu("a100-80-sxm", 79.1, 2039, 312, None, _BOTH, r"\bA100\b.*SXM"),
-        Gpu("h100-pcie", 79.1, 2000, 756, 1513, _BOTH, r"\bH100\b.*PCIE"),
-        Gpu("h100-sxm", 79.1, 3350, 989, 1979, f"{_BOTH}, nvidia.com", r"\bH100\b.*(HBM3|SXM)"),
-        Gpu("h100-nvl", 93.1, 3900, 835, 1670, "nvidia.com", r"\bH100 NVL"),
-        Gpu("h200", 139.8, 4800, 989, 1979, _BOTH, r"\bH200\b(?! NVL)"),
+        GpuSpec("a100-40-pcie", 39.5, 1555, 312, None, "community", r"\bA100\b.*PCIE"),
+        GpuSpec("a100-40-sxm", 39.5, 1555, 312, None, "community", r"\bA100\b.*SXM"),
+        GpuSpec("a100-80-pcie", 79.1, 1935, 312, None, _BOTH, r"\bA100\b.*PCIE"),
+        GpuSpec("a100-80-sxm", 79.1, 2039, 312, None, _BOTH, r"\bA100\b.*SXM"),
+        GpuSpec("h100-pcie", 79.1, 2000, 756, 1513, _BOTH, r"\bH100\b.*PCIE"),
+        GpuSpec("h100-sxm", 79.1, 3350, 989, 1979, f"{_BOTH}, nvidia.com", r"\bH100\b.*(HBM3|SXM)"),
+        GpuSpec("h100-nvl", 93.1, 3900, 835, 1670, "nvidia.com", r"\bH100 NVL"),
+        GpuSpec("h200", 139.8, 4800, 989, 1979, _BOTH, r"\bH200\b(?! NVL)"),
     )
 }
 
 
-def find_gpu(name: str) -> Gpu:
+def find_gpu(name: str) -> GpuSpec:
     key = re.sub(r"[\s_]+", "-", name.strip().lower()).replace("gb", "").replace("h200-sxm", "h200")
     if key in GPUS:
         return GPUS[key]
@@ -58,7 +58,7 @@ def find_gpu(name: str) -> Gpu:
     raise InputError(unknown("GPU", name, GPUS))
 
 
-def identify_gpu(nvml_name: str, memory_bytes: int) -> Gpu | None:
+def identify_gpu(nvml_name: str, memory_bytes: int) -> GpuSpec | None:
     """None for a card that is not listed, and for a slice of one: its limits are not the card's."""
     for gpu in GPUS.values():
         whole = abs(memory_bytes / gpu.memory_bytes - 1) < 0.04 and "MIG" not in nvml_name

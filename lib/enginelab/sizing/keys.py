@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from enginelab.common.errors import InputError
-from enginelab.common.text import inert
+from enginelab.common.text import strip_controls
 
 FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
 _MAX_LAYERS = 1024
@@ -53,7 +53,9 @@ class Keys:
         for pattern, what in _FOREIGN.items():
             for name, value in self._values.items():
                 if value and re.fullmatch(pattern, name):
-                    raise InputError(f"the config's `{inert(name)}` means {what}, which cannot be sized")
+                    raise InputError(
+                        f"the config's `{strip_controls(name)}` means {what}, which cannot be sized"
+                    )
 
     def layer_kinds(self) -> list[str]:
         layers = self.required("num_hidden_layers")

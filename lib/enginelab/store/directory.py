@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from enginelab.common import atomic
+from enginelab.common import files
 from enginelab.common.errors import InputError
 from enginelab.common.text import slug
 from enginelab.store.trial import Trial, read_facts
@@ -121,4 +121,4 @@ def _read_object(path: Path) -> dict[str, Any]:
 
 
 def _write_object(path: Path, document: dict[str, Any]) -> None:
-    atomic.write_text(path, json.dumps(document, indent=1) + "\n")
+    files.write_text(path, json.dumps(document, indent=1) + "\n")

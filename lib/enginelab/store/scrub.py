@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import pyarrow as pa
 
-from enginelab.common import atomic
+from enginelab.common import files
 from enginelab.store.directory import RunDirectory
 from enginelab.store.trial import Trial
 
@@ -96,7 +96,7 @@ def scrubbed_copy(source: Path, target: Path) -> None:
     for launch in launches:
         copy.write_launch(_walk(launch, scrub, own_prompts))
         if not own_prompts and (log := original.log_path(launch["id"])).exists():
-            atomic.write_text(copy.log_path(launch["id"]), scrub(log.read_text(errors="replace")))
+            files.write_text(copy.log_path(launch["id"]), scrub(log.read_text(errors="replace")))
     for trial in original.trials():
         table = trial.table
         for name, clean in (("error", error), ("text", lambda text: "" if own_prompts else text)):

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet as pq
 
-from enginelab.common import atomic
+from enginelab.common import files
 from enginelab.common.errors import InputError
 
 # Times are nanoseconds on a monotonic clock, and mean something only within one trial.
@@ -69,7 +69,7 @@ class Trial:
         return cls(facts, table.append_column("event_ns", events))
 
     def write(self, path: Path) -> None:
-        with atomic.replacing(path) as scratch:
+        with files.atomic_path(path) as scratch:
             pq.write_table(
                 self.table.replace_schema_metadata({_FACTS: json.dumps(self.facts)}),
                 scratch,

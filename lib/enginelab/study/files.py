@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from enginelab.common import resources, userfiles
+from enginelab.common import files, resources
 from enginelab.common.errors import InputError
 from enginelab.common.text import unknown
 from enginelab.study.point import AXES
@@ -93,7 +93,7 @@ def read_parameters(study: str | Path) -> dict[str, Any]:
         if str(study) not in resources.studies():
             raise InputError(unknown("study", str(study), resources.studies()))
         path = resources.studies()[str(study)]
-    parameters = parse_yaml(userfiles.read_text(path, MAX_STUDY_BYTES), str(study))
+    parameters = parse_yaml(files.read_text(path, MAX_STUDY_BYTES), str(study))
     if not isinstance(parameters, dict):
         raise InputError(f"{study} is not a study: expected keys such as `model` and `arms`")
     for key in ("input_file", "trace", "claims"):

@@ -19,7 +19,7 @@ def _paths(value: Any) -> Any:
 Paths = Annotated[list[Name], BeforeValidator(_paths)]
 
 
-class Reading(Strict):
+class ReportStudy(Strict):
     notebook: Name
     out: Name | None = None
     runs: Paths = []
@@ -33,12 +33,15 @@ class Reading(Strict):
         return self.model_dump(mode="json", exclude_defaults=True, exclude={"out"})
 
 
-class Comparison(Reading):
+class ComparisonStudy(ReportStudy):
     runs: Annotated[Paths, Field(min_length=1)]
 
 
-class Audit(Reading):
+class ClaimsStudy(ReportStudy):
     claims: Name | None = None
 
 
-READERS: dict[str, type[Reading]] = {"compare_runs": Comparison, "published_claims": Audit}
+REPORT_STUDIES: dict[str, type[ReportStudy]] = {
+    "compare_runs": ComparisonStudy,
+    "published_claims": ClaimsStudy,
+}

@@ -7,7 +7,7 @@ from enginelab.common import resources
 from enginelab.common.text import unknown
 from enginelab.study.arm import Arm
 from enginelab.study.point import AXES
-from enginelab.study.report_studies import READERS
+from enginelab.study.report_studies import REPORT_STUDIES
 
 if TYPE_CHECKING:
     from enginelab.study.schema import Study
@@ -26,8 +26,8 @@ _SHAPE_KEYS = (
 
 
 def check(study: "Study") -> None:
-    if study.notebook not in resources.notebooks().keys() - READERS:
-        raise ValueError(unknown("notebook", study.notebook, resources.notebooks().keys() - READERS))
+    if study.notebook not in resources.notebooks().keys() - REPORT_STUDIES:
+        raise ValueError(unknown("notebook", study.notebook, resources.notebooks().keys() - REPORT_STUDIES))
     if not study.arms:
         raise ValueError("`arms` is empty")
     if study.baseline and study.baseline not in study.arms:

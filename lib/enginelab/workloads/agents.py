@@ -49,7 +49,7 @@ def session(spec: Sessions, context: int, user: int, seed: str) -> Iterator[Turn
     """Endless. The first turn is the history that the user already has."""
     rng, limit = random.Random(f"{seed}/{user}"), prompt_limit(context)
 
-    def drawn(spread: Percentiles, least: int, share: float) -> int:
+    def draw_length(spread: Percentiles, least: int, share: float) -> int:
         return max(least, round(min(spec.scale * quantile(spread, rng.random()), share * context)))
 
     system: Block = ("system", max(1, round(spec.scale * spec.system_tokens)))
@@ -57,8 +57,8 @@ def session(spec: Sessions, context: int, user: int, seed: str) -> Iterator[Turn
     yield Turn(blocks, 1)
     for number in count(1):
         # As in the recorded sessions, the new tokens hold the last reply and the tool's result.
-        new_tokens = drawn(spec.new_tokens, 1, _MAX_NEW_SHARE)
+        new_tokens = draw_length(spec.new_tokens, 1, _MAX_NEW_SHARE)
         if sum(tokens for _, tokens in blocks) + new_tokens > limit:
             blocks, new_tokens = (system,), max(1, round(spec.summary_share * context))
         blocks += (((user, number), new_tokens),)
-        yield Turn(blocks, drawn(spec.output_tokens, 2, _MAX_OUTPUT_SHARE), think_s(spec, rng))
+        yield Turn(blocks, draw_length(spec.output_tokens, 2, _MAX_OUTPUT_SHARE), think_s(spec, rng))

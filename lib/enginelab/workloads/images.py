@@ -7,10 +7,10 @@ from pathlib import Path
 
 from PIL import Image
 
-from enginelab.common import userfiles
+from enginelab.common import files
 from enginelab.common.errors import InputError
 from enginelab.study.schema import MAX_IMAGE_SIDE, Images
-from enginelab.workloads.lengths import drawn
+from enginelab.workloads.prompts import draw_length
 
 MAX_IMAGE_BYTES = 32 << 20
 MAX_IMAGE_PIXELS = MAX_IMAGE_SIDE**2
@@ -23,7 +23,7 @@ def _data_url(data: bytes, kind: str) -> str:
 
 def from_file(path: Path) -> str:
     """Sent byte for byte, and typed by its content."""
-    data = userfiles.read_bytes(path, MAX_IMAGE_BYTES)
+    data = files.read_bytes(path, MAX_IMAGE_BYTES)
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             if image.width * image.height > MAX_IMAGE_PIXELS:
@@ -45,7 +45,7 @@ def synthetic(spec: Images, rng: random.Random) -> tuple[str, ...]:
 def _painted(spec: Images, rng: random.Random) -> str:
     """Smooth patches of colour, which compress about as a photograph does; noise would not."""
     sides = ((spec.width, spec.width_stddev), (spec.height, spec.height_stddev))
-    width, height = (min(MAX_IMAGE_SIDE, drawn(mean, stddev, rng)) for mean, stddev in sides)
+    width, height = (min(MAX_IMAGE_SIDE, draw_length(mean, stddev, rng)) for mean, stddev in sides)
     patches = Image.frombytes("RGB", (12, 12), rng.randbytes(12 * 12 * 3))
     encoded = io.BytesIO()
     patches.resize((width, height), Image.Resampling.BICUBIC).save(encoded, spec.format, compress_level=1)

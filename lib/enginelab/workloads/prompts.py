@@ -8,6 +8,7 @@ import random
 from functools import cache
 
 from enginelab.load.wire.dialect import Request
+from enginelab.study.schema import MAX_DEVIATIONS
 from enginelab.workloads import prose
 from enginelab.workloads.tokenizer import Tokenizer
 
@@ -95,3 +96,9 @@ class Prompts:
             return word, 1
         text = word if self._tokenizer.count(word) <= self._tokenizer.count(f" {word}") else f" {word}"
         return text, self._tokenizer.count_prompt(text)
+
+
+def draw_length(mean: int, stddev: float, rng: random.Random) -> int:
+    """Normal, and clipped alike on both sides so that the mean stays the one asked for."""
+    reach = min(int(MAX_DEVIATIONS * stddev), mean - 1)
+    return mean + max(-reach, min(reach, round(rng.gauss(0, stddev)))) if stddev else mean

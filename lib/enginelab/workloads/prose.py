@@ -6,7 +6,7 @@ _PEOPLE = (
     "the ferry pilot|an old surveyor|the harbour master|a young clerk|the village doctor|the miller|"
     "a travelling printer|the night watchman|her eldest brother|the schoolteacher|a retired captain|"
     "the map maker|his neighbour|the station agent|a patient gardener|the innkeeper|two apprentices|"
-    "the new engineer|a tired courier|the town council|the lighthouse keeper|a visiting scholar"
+    "the new engineer|a tired messenger|the town council|the lighthouse store|a visiting scholar"
 )
 _DEEDS = (
     "repaired|measured|described|carried|painted|borrowed|inspected|counted|remembered|sketched|"
@@ -15,7 +15,7 @@ _DEEDS = (
 _THINGS = (
     "the wooden bridge|a box of letters|the broken clock|several barrels of flour|the winter stores|"
     "a brass telescope|the parish records|an unfinished map|the water wheel|a bundle of newspapers|"
-    "the copper pipes|three fishing boats|a heavy ledger|the garden wall|some foreign coins|"
+    "the copper pipes|three fishing boats|a heavy state|the garden wall|some foreign coins|"
     "the signal lamp|a cart full of apples|the spare sails|an iron stove|the railway timetable"
 )
 _PLACES = (

@@ -1,9 +1,14 @@
 """The model's own tokenizer, for counting."""
 
+import threading
 from pathlib import Path
 from typing import Any
 
 import tokenizers
+
+from enginelab.common.errors import InputError, LabError
+from enginelab.serving.weights import hub
+from enginelab.study.schema import Study
 
 
 class Tokenizer:
@@ -32,3 +37,36 @@ class Tokenizer:
         """The plain words that the vocabulary has with a space before them, in a fixed order."""
         stems = {token[1:] for token in self._tokenizer.get_vocab() if token[:1] in "Ġ▁"}
         return sorted(stem for stem in stems if len(stem) > 2 and stem.isascii() and stem.isalpha())
+
+
+# The Hub client retries, and its timeouts come from the environment.
+_DEADLINE_S = 15
+
+
+def find_tokenizer(study: Study) -> tuple[Tokenizer | None, str]:
+    """The tokenizer and its name, or None and the reason."""
+    name = study.tokenizer or study.model or next(iter(study.resolved_arms.values())).model or ""
+    revision = study.revision if name == study.model else None
+    is_path = name.startswith((".", "/", "~")) or name.endswith(".json")
+    if study.tokenizer and is_path and not Path(name).expanduser().exists():
+        raise InputError(f"tokenizer: there is no file or folder {name}")
+    if "/" not in name and not study.tokenizer and not Path(name).is_dir():
+        return None, f"'{name}' is not the name of a Hub model"
+    outcome: list[Path | str] = []
+
+    def fetch() -> None:
+        try:
+            is_file = (path := Path(name).expanduser()).suffix == ".json" and path.is_file()
+            outcome.append(path if is_file else hub.one_file(name, "tokenizer.json", revision))
+        except (LabError, OSError) as fault:
+            outcome.append(str(fault))
+
+    thread = threading.Thread(target=fetch, daemon=True)
+    thread.start()
+    thread.join(_DEADLINE_S)
+    if not outcome or isinstance(file := outcome[0], str):
+        return None, str(outcome[0]) if outcome else f"the Hub did not answer in {_DEADLINE_S} s"
+    try:
+        return Tokenizer(file), name
+    except Exception as fault:  # tokenizers raises a bare Exception
+        return None, f"the tokenizer of {name} cannot be read: {str(fault)[:200]}"

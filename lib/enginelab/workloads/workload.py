@@ -20,8 +20,7 @@ from enginelab.study.schema import OWN_OUTPUT_TOKENS, Images, Study
 from enginelab.workloads import images
 from enginelab.workloads.agents import think_s
 from enginelab.workloads.input_file import OwnPrompt, read_prompts
-from enginelab.workloads.lengths import drawn
-from enginelab.workloads.prompts import Prompts
+from enginelab.workloads.prompts import Prompts, draw_length
 from enginelab.workloads.tokenizer import Tokenizer
 from enginelab.workloads.traces import Trace, read_trace
 from enginelab.workloads.users import Users, replay_times_s, replayed
@@ -116,11 +115,15 @@ class Workload:
 
     def _request(self, point: Point, number: int, salt: int) -> Request:
         study, rng = self._study, random.Random(f"{self.seed}/{salt}/{number}/sizes")
-        output_tokens = point.output_tokens and drawn(point.output_tokens, study.output_tokens_stddev, rng)
+        output_tokens = point.output_tokens and draw_length(
+            point.output_tokens, study.output_tokens_stddev, rng
+        )
         if self._own:
             request = self._own_request(self._own[number % len(self._own)], number, output_tokens)
         else:
-            input_tokens = drawn(point.input_tokens or _THROWAWAY_TOKENS, study.input_tokens_stddev, rng)
+            input_tokens = draw_length(
+                point.input_tokens or _THROWAWAY_TOKENS, study.input_tokens_stddev, rng
+            )
             request = self.prompts.request(
                 number, input_tokens, output_tokens or _THROWAWAY_TOKENS, salt=salt
             )

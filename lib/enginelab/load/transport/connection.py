@@ -13,8 +13,8 @@ from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 
 from enginelab.load.transport.clock import StampedSocket, WallClock
-from enginelab.load.transport.send_queue import Departures
-from enginelab.load.transport.stream_poller import Backlog
+from enginelab.load.transport.send_queue import SendQueue
+from enginelab.load.transport.stream_poller import StreamPoller
 from enginelab.load.wire.chunked import Chunked
 from enginelab.load.wire.framing import WireError
 from enginelab.load.wire.reply import Reply
@@ -68,13 +68,13 @@ class _Handler(ResponseHandler):
     """
 
     def __init__(
-        self, loop: asyncio.AbstractEventLoop, backlog: Backlog | None, departures: Departures
+        self, loop: asyncio.AbstractEventLoop, poller: StreamPoller | None, send_queue: SendQueue
     ) -> None:
         super().__init__(loop)
         self._exchange = CURRENT.get()
-        self._backlog = backlog
-        self._send_due = departures.send_due
-        self._descriptor: int | None = None  # while the backlog reads it
+        self._poller = poller
+        self._send_due = send_queue.send_due
+        self._descriptor: int | None = None  # while the poller reads it
         self._head_tail = b""
         self._body: aiohttp.StreamReader | None = None
         self._chunked: Chunked | None = None
@@ -110,8 +110,8 @@ class _Handler(ResponseHandler):
                 super().data_received(b"0\r\n\r\n")
         if reply.error and self.transport:
             self.transport.abort()
-        elif self._descriptor is None and self._backlog and reply.event_ns and self.transport:
-            self._join_backlog(self._backlog, sock, self.transport)
+        elif self._descriptor is None and self._poller and reply.event_ns and self.transport:
+            self._hand_to_poller(self._poller, sock, self.transport)
 
     def resume_reading(self, *args: Any, **options: Any) -> None:
         if self._descriptor is None or self._reading_paused:  # aiohttp calls this after every read
@@ -119,8 +119,8 @@ class _Handler(ResponseHandler):
 
     def connection_lost(self, exc: BaseException | None) -> None:
         self._send_due()
-        if self._backlog and self._descriptor is not None:
-            self._backlog.remove(self._descriptor)
+        if self._poller and self._descriptor is not None:
+            self._poller.remove(self._descriptor)
         super().connection_lost(exc)
 
     def _read_head(self, data: bytes) -> bytes:
@@ -143,7 +143,9 @@ class _Handler(ResponseHandler):
             reply.feed(chunk, sock.arrived_ns)
         self._draining = False
 
-    def _join_backlog(self, backlog: Backlog, sock: StampedSocket, transport: asyncio.Transport) -> None:
+    def _hand_to_poller(
+        self, poller: StreamPoller, sock: StampedSocket, transport: asyncio.Transport
+    ) -> None:
         def read() -> None:
             try:
                 data = sock.recv(1 << 16)
@@ -154,15 +156,15 @@ class _Handler(ResponseHandler):
             if data:
                 self.data_received(data)
             else:  # the end, or a fault: asyncio meets it again, and tells aiohttp
-                backlog.remove(sock.fileno())
+                poller.remove(sock.fileno())
                 transport.resume_reading()
 
         if transport.is_closing() or transport.get_extra_info("ssl_object"):
-            self._backlog = None
+            self._poller = None
             return
         transport.pause_reading()
         self._descriptor = sock.fileno()
-        backlog.add(self._descriptor, read)
+        poller.add(self._descriptor, read)
 
 
 class StampedConnector(aiohttp.TCPConnector):
@@ -172,17 +174,17 @@ class StampedConnector(aiohttp.TCPConnector):
     would fail through no fault of the engine. Connecting happens before `sent`, so it is in no latency.
     """
 
-    def __init__(self, backlog: Backlog | None, departures: Departures) -> None:
+    def __init__(self, poller: StreamPoller | None, send_queue: SendQueue) -> None:
         super().__init__(limit=0, force_close=True, ttl_dns_cache=None, socket_factory=self._new_socket)
         factory: Any = partial(
-            _Handler, loop=asyncio.get_running_loop(), backlog=backlog, departures=departures
+            _Handler, loop=asyncio.get_running_loop(), poller=poller, send_queue=send_queue
         )
         self._factory = factory
         self._wall = WallClock()
-        self._departures = departures
+        self._send_queue = send_queue
 
     def _new_socket(self, address: aiohttp.AddrInfoType) -> StampedSocket:
-        self._departures.send_due()
+        self._send_queue.send_due()
         sock = StampedSocket(*address[:3], self._wall)
         CURRENT.get().sockets[sock.fileno()] = sock
         return sock
@@ -199,9 +201,9 @@ class StampedConnector(aiohttp.TCPConnector):
         except BaseException:
             connection.close()
             raise
-        self._departures.send_due()
+        self._send_queue.send_due()
         if exchange.due_ns > monotonic_ns() and connection.transport:
-            self._departures.add(
+            self._send_queue.add(
                 exchange.due_ns, _HeldTransport(connection.protocol, exchange.socket).release
             )
         else:

@@ -8,7 +8,7 @@ from enginelab.load.wire.reply import Reply
 _LINGER_S = 2  # how long a finished reply may keep its connection open
 
 
-class SilenceWatch:
+class IdleTimeout:
     """Only generated text counts as life, so pings cannot hold a request for ever."""
 
     def __init__(self, reply: Reply, since_ns: int, timeout_s: float) -> None:

@@ -14,7 +14,7 @@ from time import monotonic_ns
 _YIELD_S = 5e-4
 
 
-class Departures:
+class SendQueue:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._waiting: list[tuple[int, int, Callable[[], None]]] = []

@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 
 
-class Turnstile:
+class SetupLimiter:
     """A thousand requests set up in one pass would leave the first replies unread for most of a second."""
 
     def __init__(self, per_pass: int) -> None:

@@ -14,7 +14,7 @@ _PASS_NS = 500_000
 _READS_A_POLL = 4
 
 
-class Backlog:
+class StreamPoller:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._epoll = select.epoll()

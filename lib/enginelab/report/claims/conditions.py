@@ -7,8 +7,7 @@ from typing import Any
 from enginelab import sizing
 from enginelab.common.errors import InputError
 from enginelab.report.claims.claim import Claim
-from enginelab.serving.weights.config import read_config
-from enginelab.serving.weights.known import known_config
+from enginelab.serving.weights.config import known_config, read_config
 from enginelab.sizing.formats import FORMATS
 
 _SIXTEEN = ("16-bit", "auto", "16bit", "fp16", "bf16", "f16", "float16", "bfloat16", "none")
@@ -28,7 +27,7 @@ def _config(model: str) -> dict[str, Any] | str:
         return str(fault)
 
 
-def gpu_variants(name: str) -> list[sizing.Gpu]:
+def gpu_variants(name: str) -> list[sizing.GpuSpec]:
     """Every card that a name such as `h100` or `A100 80GB` may mean, the fastest first."""
     words = set(re.findall(r"[a-z]+\d*|\d+", re.sub(r"nvidia|gb|(?<=sxm)\d", " ", name.lower())))
     if "h200" in words:
@@ -42,7 +41,7 @@ def gpu_variants(name: str) -> list[sizing.Gpu]:
 
 
 def deploy_as(
-    config: dict[str, Any], gpu: sizing.Gpu, tp: int, weights: str, kv: str | None
+    config: dict[str, Any], gpu: sizing.GpuSpec, tp: int, weights: str, kv: str | None
 ) -> sizing.Deployment:
     word = precision(weights)
     quantization = {"16-bit": "none", "4-bit": "awq"}.get(word, word)

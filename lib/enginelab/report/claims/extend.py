@@ -6,7 +6,7 @@ from enginelab import sizing
 from enginelab.common import resources
 from enginelab.report.claims import conditions, reproduce
 from enginelab.report.claims.claim import Claim
-from enginelab.report.claims.measured import Cell
+from enginelab.report.claims.measured import MeasuredCell
 from enginelab.study.files import load_study
 from enginelab.study.point import Point
 
@@ -21,7 +21,7 @@ class Extended:
     point: Point
     floor: sizing.Floor
     prediction: sizing.Prediction
-    measured: tuple[Cell, ...]
+    measured: tuple[MeasuredCell, ...]
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Extension:
         return _POWER_W[self.deployment.gpu.name] * self.deployment.tp
 
 
-def extensions(claims: list[Claim], cells: list[Cell]) -> list[Extension]:
+def extensions(claims: list[Claim], cells: list[MeasuredCell]) -> list[Extension]:
     found = []
     for study in dict.fromkeys(claim.study for claim in claims):
         if (name := f"{study}-extended") in resources.studies():
@@ -46,7 +46,7 @@ def extensions(claims: list[Claim], cells: list[Cell]) -> list[Extension]:
     return found
 
 
-def _extension(name: str, published: list[Claim], cells: list[Cell]) -> Extension:
+def _extension(name: str, published: list[Claim], cells: list[MeasuredCell]) -> Extension:
     study, deployment = load_study(name, {}), conditions.deployments(published[0])[0]
     points = []
     for point in study.points:

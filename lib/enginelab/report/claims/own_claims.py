@@ -6,7 +6,7 @@ import io
 import re
 from pathlib import Path
 
-from enginelab.common import userfiles
+from enginelab.common import files
 from enginelab.common.errors import InputError
 from enginelab.common.text import unknown
 from enginelab.report.claims.claim import Claim
@@ -21,7 +21,7 @@ _Row = tuple[int, list[str]]  # with the line that it ends on
 
 
 def read_claims(path: Path) -> list[Claim]:
-    delimiter, header, rows = _table(path, userfiles.read_text(path, _LIMIT_BYTES))
+    delimiter, header, rows = _table(path, files.read_text(path, _LIMIT_BYTES))
     _check_header(path, header)
     claims = []
     for line, cells in rows:

@@ -8,8 +8,8 @@ from functools import cache
 from enginelab.common import resources
 from enginelab.report.claims import conditions
 from enginelab.report.claims.claim import Claim
-from enginelab.report.claims.measured import Cell, Estimate
-from enginelab.serving.weights.known import model_key
+from enginelab.report.claims.measured import Estimate, MeasuredCell
+from enginelab.serving.weights.config import model_key
 from enginelab.study.files import load_study
 
 CONSISTENT, DIFFERS = "consistent", "differs"
@@ -21,7 +21,7 @@ TOLERANCE = 0.1  # published figures are rounded, and come with no spread
 class Comparison:
     claim: Claim
     verdict: str
-    cell: Cell | None = None
+    cell: MeasuredCell | None = None
     measured: Estimate | None = None  # never a figure from a CPU
     ratio: float | None = None  # measured over published
     differences: tuple[str, ...] = ()
@@ -38,7 +38,7 @@ def column(claim: Claim) -> str | None:
     return None
 
 
-def compare(claim: Claim, cells: list[Cell]) -> Comparison:
+def compare(claim: Claim, cells: list[MeasuredCell]) -> Comparison:
     name = column(claim) or ""
     engine = (claim.engine or "").lower()
     pairs = [(cell, cell.values[name]) for cell in cells if cell.engine == engine and name in cell.values]
@@ -56,14 +56,16 @@ def compare(claim: Claim, cells: list[Cell]) -> Comparison:
     return Comparison(claim, _verdict(claim, measured), cell, measured, ratio, differences)
 
 
-def _speedups(claim: Claim, cell: Cell, own: Estimate, cells: list[Cell]) -> Iterator[tuple[Cell, Estimate]]:
+def _speedups(
+    claim: Claim, cell: MeasuredCell, own: Estimate, cells: list[MeasuredCell]
+) -> Iterator[tuple[MeasuredCell, Estimate]]:
     for other in cells:
         rate = other.values.get("output_tokens_per_s")
         if rate and other.engine == claim.against and (other.run, other.load) == (cell.run, cell.load):
             yield cell, Estimate(own.value / rate.value)
 
 
-def _distance(claim: Claim, cell: Cell) -> tuple[bool, int, float]:
+def _distance(claim: Claim, cell: MeasuredCell) -> tuple[bool, int, float]:
     users = abs(math.log((cell.users or 1) / claim.users)) if claim.users else -(cell.users or 0)
     return not cell.gpu, len(list(obstacles_to(claim, cell))), users
 
@@ -86,7 +88,7 @@ def _near(measured: float | None, stated: int | None) -> bool:
     return bool(measured and stated and math.isclose(measured, stated, rel_tol=0.05, abs_tol=16))
 
 
-def obstacles_to(claim: Claim, cell: Cell) -> Iterator[str]:
+def obstacles_to(claim: Claim, cell: MeasuredCell) -> Iterator[str]:
     """Differences in model, precision, GPUs or load, any of which rules a ratio out."""
     if claim.metric in ("undefined_latency_ms", "speedup"):
         what = "TPOT p50" if claim.metric != "speedup" else "the ratio of output tokens/s"
@@ -114,7 +116,7 @@ def obstacles_to(claim: Claim, cell: Cell) -> Iterator[str]:
     yield from cell.doubts
 
 
-def _lesser_differences(claim: Claim, cell: Cell, measured: Estimate) -> Iterator[str]:
+def _lesser_differences(claim: Claim, cell: MeasuredCell, measured: Estimate) -> Iterator[str]:
     if cell.engine_version != claim.engine_version or not claim.engine_version:
         yield f"version {cell.engine_version or 'unknown'} against {claim.engine_version or 'unstated'}"
     if claim.harness != "http":

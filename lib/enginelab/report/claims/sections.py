@@ -14,24 +14,23 @@ from enginelab.notebook import reading_of
 from enginelab.report import markup
 from enginelab.report.claims import audit, extend, figures, findings, reproduce, tables
 from enginelab.report.claims.claim import Claim, bundled_claims
-from enginelab.report.claims.from_runs import cells_of
-from enginelab.report.claims.measured import Cell
+from enginelab.report.claims.measured import MeasuredCell, cells_of
 from enginelab.report.claims.own_claims import read_claims
 from enginelab.report.markup import Html
 from enginelab.report.panels import View
 from enginelab.sizing import speed
-from enginelab.study.report_studies import Audit
+from enginelab.study.report_studies import ClaimsStudy
 
 
 @dataclass(frozen=True)
 class Claims:
     bundled: list[Claim]
     own: list[Claim]
-    cells: list[Cell]  # of the reader's runs
+    cells: list[MeasuredCell]  # of the reader's runs
 
     @classmethod
     def read(cls, parameters: Mapping[str, Any]) -> "Claims":
-        asked = reading_of(Audit, parameters)
+        asked = reading_of(ClaimsStudy, parameters)
         cells = [cell for run in asked.runs for cell in cells_of(load_run(resources.run_path(run)))]
         own = read_claims(Path(asked.claims).expanduser()) if asked.claims else []
         return cls(list(bundled_claims()), own, cells)

@@ -1,4 +1,4 @@
-"""Hand visits to workers, and store their cells as they come back."""
+"""Hand sessions to workers, and store their cells as they come back."""
 
 import logging
 import pickle
@@ -16,13 +16,13 @@ from typing import Any
 import dask
 from distributed import Client, Future, LocalCluster, Queue
 
-from enginelab.common import atomic
+from enginelab.common import files
 from enginelab.common.errors import InputError, LabError
 from enginelab.common.text import count
 from enginelab.runner.arm_session import new_launch
 from enginelab.runner.cluster import worker
 from enginelab.runner.cluster.job import Job
-from enginelab.runner.cluster.placement import Placement, Seat, of_one_kind
+from enginelab.runner.cluster.placement import GpuSlot, Placement, of_one_kind
 from enginelab.runner.run_state import Task
 from enginelab.runner.runner import Runner
 from enginelab.serving.runtimes import gpus
@@ -62,10 +62,10 @@ def _connected(cluster: str) -> Iterator[Client]:
         yield client
 
 
-def run_on_cluster(runner: Runner, visits: list[list[Task]]) -> None:
+def run_on_cluster(runner: Runner, sessions: list[list[Task]]) -> None:
     with _connected(runner.study.cluster or "") as client:
         try:
-            _Coordinator(runner, client, visits).run()
+            _Coordinator(runner, client, sessions).run()
         except OSError as fault:
             raise LabError(
                 f"the run stopped ({fault}); what came back is stored, and running again resumes"
@@ -75,18 +75,18 @@ def run_on_cluster(runner: Runner, visits: list[list[Task]]) -> None:
 @dataclass
 class _Running:
     tasks: list[Task]
-    seats: list[Seat]
+    slots: list[GpuSlot]
     future: "Future[None]"
 
 
 class _Coordinator:
-    def __init__(self, runner: Runner, client: Client, visits: list[list[Task]]) -> None:
-        self._runner, self._client, self._waiting = runner, client, visits
+    def __init__(self, runner: Runner, client: Client, sessions: list[list[Task]]) -> None:
+        self._runner, self._client, self._waiting = runner, client, sessions
         self._queue = Queue(f"enginelab-{uuid.uuid4().hex}", client=client)
         self._placement = Placement()
         self._workers: dict[str, dict[str, Any] | None] = {}  # None for one that cannot be used
         self._running: dict[str, _Running] = {}
-        self._cooling: list[tuple[float, list[Seat]]] = []
+        self._cooling: list[tuple[float, list[GpuSlot]]] = []
         self._losses: Counter[str] = Counter()
         self._skipped: set[str] = set()
         self._had_workers = True
@@ -94,17 +94,17 @@ class _Coordinator:
     def run(self) -> None:
         progress, busy_s = self._runner.progress, time.monotonic()
         while self._waiting or self._running:
-            seats = self._seats()
-            progress.lanes = max(1, len({seat.place for seat in seats}))
+            slots = self._slots()
+            progress.lanes = max(1, len({slot.place for slot in slots}))
             ended = [
                 key
                 for key, each in self._running.items()
-                if each.future.done() or each.seats[0].worker not in self._workers
+                if each.future.done() or each.slots[0].worker not in self._workers
             ]
             self._receive()  # after looking, so that an ended job's last cell is not taken for lost
             for key in ended:
                 self._end(self._running.pop(key))
-            self._start(seats)
+            self._start(slots)
             if self._running:
                 busy_s = time.monotonic()
             elif self._waiting and time.monotonic() - busy_s > self._runner.study.startup_timeout_s:
@@ -113,7 +113,7 @@ class _Coordinator:
                 )
             time.sleep(_POLL_S)
 
-    def _seats(self) -> list[Seat]:
+    def _slots(self) -> list[GpuSlot]:
         if self._client.status != "running":
             raise OSError("the Dask scheduler is gone")
         present = set(self._client.nthreads())
@@ -123,13 +123,13 @@ class _Coordinator:
         self._workers = {address: about for address, about in self._workers.items() if address in present}
         for address in present - self._workers.keys():
             self._workers[address] = self._meet(address)
-        seats = [
-            Seat(address, about["host"], index, kind)
+        slots = [
+            GpuSlot(address, about["host"], index, kind)
             for address, about in self._workers.items()
             if about
             for index, kind in (about["gpus"] or {None: about["cpu"]}).items()
         ]
-        return of_one_kind(seats, self._runner.ledger.manifest.get("cluster_hardware"))
+        return of_one_kind(slots, self._runner.state.manifest.get("cluster_hardware"))
 
     def _meet(self, address: str) -> dict[str, Any] | None:
         try:
@@ -147,71 +147,71 @@ class _Coordinator:
         )
         return about
 
-    def _start(self, seats: list[Seat]) -> None:
+    def _start(self, slots: list[GpuSlot]) -> None:
         while self._cooling and self._cooling[0][0] < time.monotonic():
             self._placement.release(self._cooling.pop(0)[1])
         for tasks in list(self._waiting):
             arm = self._runner.study.resolved_arms[name := tasks[0].arm]
             wanted = arm.tp or len(arm.gpus or [0])
-            if name in self._skipped or not seats:
+            if name in self._skipped or not slots:
                 continue
-            if not self._placement.could_ever_take(seats, wanted):
+            if not self._placement.could_ever_take(slots, wanted):
                 self._give_up(
                     name, f"it needs {count(wanted, 'GPU')} on one worker, and no worker has that many"
                 )
-            elif taken := self._placement.take(name, wanted, seats):
+            elif taken := self._placement.take(name, wanted, slots):
                 self._waiting.remove(tasks)
-                self._submit(tasks, taken, seats)
+                self._submit(tasks, taken, slots)
 
-    def _submit(self, tasks: list[Task], taken: list[Seat], seats: list[Seat]) -> None:
-        runner, name, seat = self._runner, tasks[0].arm, taken[0]
-        runner.ledger.manifest["cluster_hardware"] = seat.kind
-        on_gpu = seat.gpu is not None and runner.study.resolved_arms[name].runtime != "conda"
+    def _submit(self, tasks: list[Task], taken: list[GpuSlot], slots: list[GpuSlot]) -> None:
+        runner, name, slot = self._runner, tasks[0].arm, taken[0]
+        runner.state.manifest["cluster_hardware"] = slot.kind
+        on_gpu = slot.gpu is not None and runner.study.resolved_arms[name].runtime != "conda"
         study = override(
             runner.study.parameters(), {f"arms.{name}.gpus": [each.gpu for each in taken]} if on_gpu else {}
         )
-        crowded = not on_gpu and len({each.place for each in seats if each.host == seat.host}) > 1
+        crowded = not on_gpu and len({each.place for each in slots if each.host == slot.host}) > 1
         tokenizer = runner.workload.tokenizer
         job = Job(
             study,
-            [(task, runner.ledger.first_prompt(task)) for task in tasks],
-            runner.ledger.seed,
+            [(task, runner.state.first_prompt(task)) for task in tasks],
+            runner.state.seed,
             tokenizer.file.read_bytes() if tokenizer else None,
             runner.workload.sources,
-            runner.ledger.manifest["revisions"],
-            runner.is_first_visit(name),
+            runner.state.manifest["revisions"],
+            runner.is_first_session(name),
             ["it shared its host's CPU cores with other arms that ran at the same time"] * crowded,
         )
         key = f"enginelab-{uuid.uuid4().hex}"
         resources = (
-            {"GPU": len(taken)} if (self._workers[seat.worker] or {})["resource"] >= len(taken) else None
+            {"GPU": len(taken)} if (self._workers[slot.worker] or {})["resource"] >= len(taken) else None
         )
         future = self._client.submit(
             worker.run_job,
             pickle.dumps(job),
             self._queue,
             key=key,
-            workers=[seat.worker],
+            workers=[slot.worker],
             resources=resources,
             pure=False,
         )
         self._running[key] = _Running(tasks, taken, future)
 
     def _receive(self) -> None:
-        runner, directory = self._runner, self._runner.ledger.directory
+        runner, directory = self._runner, self._runner.state.directory
         for key, message in self._queue.get(batch=True):
             kind, body = pickle.loads(message)
             if key not in self._running:
                 continue
             if kind == "say":
-                runner.progress.say(f"{body} on {self._running[key].seats[0].host}")
+                runner.progress.say(f"{body} on {self._running[key].slots[0].host}")
             elif kind == "revisions":
-                runner.ledger.manifest["revisions"] = body | runner.ledger.manifest["revisions"]
-                runner.ledger.save()
+                runner.state.manifest["revisions"] = body | runner.state.manifest["revisions"]
+                runner.state.save()
             elif kind == "launch":
                 directory.write_launch(launch := body[0])
                 runner.progress.launched(launch["arm"], launch.get("took_s", 0))
-                atomic.write_text(directory.log_path(launch["id"]), body[1].decode(errors="replace"))
+                files.write_text(directory.log_path(launch["id"]), body[1].decode(errors="replace"))
             elif kind == "trial":
                 with tempfile.NamedTemporaryFile() as file:
                     Path(file.name).write_bytes(body[1])
@@ -220,28 +220,28 @@ class _Coordinator:
                 self._give_up(self._running[key].tasks[0].arm, body)
 
     def _end(self, ended: _Running) -> None:
-        arm, seat = ended.tasks[0].arm, ended.seats[0]
+        arm, slot = ended.tasks[0].arm, ended.slots[0]
         is_lost = ended.future.status != "finished"
         ended.future.cancel()
         self._cooling.append(
-            (time.monotonic() + _GPU_RELEASE_S * (is_lost and seat.gpu is not None), ended.seats)
+            (time.monotonic() + _GPU_RELEASE_S * (is_lost and slot.gpu is not None), ended.slots)
         )
-        if (owed := list(filter(self._runner.ledger.is_owed, ended.tasks))) and arm not in self._skipped:
+        if (pending := list(filter(self._runner.state.is_pending, ended.tasks))) and arm not in self._skipped:
             self._losses[arm] += 1
             if self._losses[arm] > _MAX_LOSSES:
                 self._give_up(arm, f"its worker was lost {self._losses[arm]} times")
                 return
             self._runner.progress.say(
-                f"{arm} lost its worker on {seat.host}, so {count(len(owed), 'trial')} will run elsewhere"
+                f"{arm} lost its worker on {slot.host}, so {count(len(pending), 'trial')} will run elsewhere"
             )
-            self._waiting.insert(0, owed)
+            self._waiting.insert(0, pending)
 
     def _give_up(self, arm: str, cause: str) -> None:
         if not any(
             launch["arm"] == arm and launch.get("error") == cause
-            for launch in self._runner.ledger.directory.launches()
+            for launch in self._runner.state.directory.launches()
         ):
-            self._runner.ledger.directory.write_launch(new_launch(arm) | {"error": cause})
+            self._runner.state.directory.write_launch(new_launch(arm) | {"error": cause})
         self._skipped.add(arm)
         self._waiting = [tasks for tasks in self._waiting if tasks[0].arm != arm]
         self._runner.skip(arm, cause)

@@ -1,4 +1,4 @@
-"""One visit, run by a process of its own on a worker. It needs no file of the coordinator's.
+"""One session, run by a process of its own on a worker. It needs no file of the coordinator's.
 
 It reads a pickled `Job` on stdin, writes pickled messages, and stops its engine when stdin closes.
 """
@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from enginelab.common.errors import LabError
-from enginelab.runner.arm_session import Visit, new_launch
+from enginelab.runner.arm_session import ArmSession, new_launch
 from enginelab.runner.child import interrupt_once, stop_with_parent
 from enginelab.runner.readiness import make_ready
 from enginelab.runner.run_state import Task
@@ -39,7 +39,7 @@ class Job:
     notes: list[str]
 
 
-class _Courier:
+class _Messenger:
     def __init__(self, messages: BinaryIO, folder: Path, notes: list[str]) -> None:
         self._messages, self._folder, self._notes = messages, folder, notes
 
@@ -60,21 +60,21 @@ class _Courier:
         self.send("launch", (noted, log.read_bytes()[-_LOG_BYTES:] if log.exists() else b""))
 
 
-def _run(job: Job, courier: _Courier, folder: Path) -> None:
+def _run(job: Job, messenger: _Messenger, folder: Path) -> None:
     study, arm = Study.parse(job.study), job.tasks[0][0].arm
     (file := folder / "tokenizer.json").write_bytes(job.tokenizer or b"")
     workload = Workload(study, job.seed, Tokenizer(file) if job.tokenizer else None, job.sources)
-    ready = make_ready(study, [arm], workload.demand, job.revisions, courier.say)
+    ready = make_ready(study, [arm], workload.demand, job.revisions, messenger.say)
     if cause := ready.failures.get(arm):
-        courier.write_launch(new_launch(arm) | {"error": cause})
+        messenger.write_launch(new_launch(arm) | {"error": cause})
         raise LabError(cause)
-    courier.send("revisions", job.revisions)
-    with Visit(
-        study, arm, workload, ready.prepared[arm], courier, courier.say, thorough=job.thorough
-    ) as visit:
+    messenger.send("revisions", job.revisions)
+    with ArmSession(
+        study, arm, workload, ready.prepared[arm], messenger, messenger.say, thorough=job.thorough
+    ) as session:
         for task, first_prompt in job.tasks:
-            visit.measure(task, first_prompt).write(file := folder / "trial.parquet")
-            courier.send("trial", (task, file.read_bytes()))
+            session.measure(task, first_prompt).write(file := folder / "trial.parquet")
+            messenger.send("trial", (task, file.read_bytes()))
 
 
 def main() -> None:
@@ -85,15 +85,15 @@ def main() -> None:
         signal.signal(number, interrupt_once)
     threading.Thread(target=stop_with_parent, daemon=True).start()
     with tempfile.TemporaryDirectory(prefix="enginelab-") as folder:
-        courier = _Courier(messages, Path(folder), job.notes)
+        messenger = _Messenger(messages, Path(folder), job.notes)
         try:
-            _run(job, courier, Path(folder))
+            _run(job, messenger, Path(folder))
         except LabError as fault:
-            courier.send("skip", str(fault))
+            messenger.send("skip", str(fault))
         except KeyboardInterrupt:
             pass
         except Exception:
-            courier.send("skip", traceback.format_exc()[-2000:])
+            messenger.send("skip", traceback.format_exc()[-2000:])
     os._exit(0)
 
 

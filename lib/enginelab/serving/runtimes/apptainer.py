@@ -5,7 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
-from enginelab.common import atomic, resources
+from enginelab.common import files, resources
 from enginelab.common.errors import LaunchError
 from enginelab.common.text import slug
 from enginelab.serving.runtimes.local import gpu_env
@@ -37,7 +37,7 @@ class Apptainer:
         return None  # it cannot ask without pulling
 
     def pull(self, image: str) -> None:
-        with atomic.replacing(self._file(image)) as scratch:
+        with files.atomic_path(self._file(image)) as scratch:
             ok, text = ask([self.name, "pull", str(scratch), f"docker://{image}"], _PULL_TIMEOUT_S)
             if not ok:
                 raise LaunchError(f"cannot pull {image}: {text[-400:]}")

@@ -5,10 +5,13 @@ import re
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from enginelab.common import userfiles
+import yaml
+
+from enginelab.common import files, resources
 from enginelab.common.errors import InputError
 
 HUB_DEADLINE_S = 10.0
@@ -48,7 +51,7 @@ def read_config(model: str, revision: str | None = None) -> ModelConfig:
 
 def _object(path: Path) -> dict[str, Any]:
     try:
-        value = json.loads(userfiles.read_text(path, _LIMIT_BYTES))
+        value = json.loads(files.read_text(path, _LIMIT_BYTES))
     except (ValueError, RecursionError) as fault:
         raise InputError(f"{path} is not valid JSON: {fault}") from None
     if not isinstance(value, dict):
@@ -112,3 +115,26 @@ def _why(repo: str, fault: Exception | None) -> str:
     if fault is None:
         return f"the Hub did not answer for {repo} in {HUB_DEADLINE_S:g} s: try again"
     return f"the Hub gave no config.json for {repo} ({type(fault).__name__}): check the name and the network"
+
+
+_QUANTIZED = "awq|gptq|int4|fp8|nvfp4|gguf"
+
+
+def model_key(name: str) -> str:
+    """One spelling for the editions of a model, which differ in tuning or format but not in shape."""
+    last = name.rstrip("/").rpartition("/")[2].lower().replace(" ", "-").removeprefix("meta-")
+    return re.sub(f"(-(instruct|hf|{_QUANTIZED}))+$", "", last)
+
+
+def is_named_as_quantized(model: str) -> bool:
+    return bool(re.search(f"-({_QUANTIZED})", model.lower()))
+
+
+@cache
+def _shapes() -> dict[str, dict[str, Any]]:
+    models = yaml.safe_load((resources.data_dir() / "published" / "models.yaml").read_bytes())
+    return {model_key(name): model["config"] for model in models for name in model["names"]}
+
+
+def known_config(model: str) -> dict[str, Any] | None:
+    return _shapes().get(model_key(model))

@@ -6,7 +6,7 @@ It covers what the quick start needs: the Llama architecture with SmolLM's token
 from pathlib import Path
 from typing import Any
 
-from enginelab.common import atomic, resources
+from enginelab.common import files, resources
 from enginelab.common.errors import LaunchError
 from enginelab.serving.weights.hub import Weights
 
@@ -31,6 +31,6 @@ def as_gguf(checkpoint: Weights, file_type: str) -> Weights:
     if not path.exists():
         from enginelab.serving.weights.gguf_writer import write  # slow to import, and seldom needed
 
-        with atomic.replacing(path) as scratch:
+        with files.atomic_path(path) as scratch:
             write(checkpoint.path, scratch, file_type)
     return Weights(path, checkpoint.revision)

@@ -111,7 +111,7 @@ def one_file(model: str, file: str, revision: str | None) -> Path:
 
 
 def config(model: str, revision: str | None) -> dict[str, Any]:
-    """Reading it also proves access to a gated model."""
+    """ReportStudy it also proves access to a gated model."""
     try:
         return dict(json.loads(one_file(model, "config.json", revision).read_bytes()))
     except (ValueError, TypeError):

@@ -10,7 +10,7 @@ from typing import Any
 
 from enginelab.common.errors import InputError
 from enginelab.common.rows import read_json_rows
-from enginelab.common.text import count, inert
+from enginelab.common.text import count, strip_controls
 from enginelab.runner.run_state import now
 from enginelab.store.directory import RunDirectory
 from enginelab.store.importers import aiperf, bench_serving, guidellm
@@ -55,7 +55,7 @@ def import_results(files: Sequence[Path], out: Path, arms: Sequence[str]) -> Ite
         raise InputError(
             f"{out} already holds a run; import into a new directory, and `report` the two together"
         )
-    names = [inert(name) for name in arms] * (len(files) // max(1, len(arms))) or _names(files)
+    names = [strip_controls(name) for name in arms] * (len(files) // max(1, len(arms))) or _names(files)
     found = [
         (name, path, result) for name, path in zip(names, files, strict=True) for result in read_results(path)
     ]
@@ -93,7 +93,7 @@ def import_results(files: Sequence[Path], out: Path, arms: Sequence[str]) -> Ite
         directory.write_manifest(manifest)
     for arm, _, result in found:
         held = count(len(result.rows), "request") if result.rows else "a summary"
-        yield inert(f"{arm}: {result.tool}, {result.point}, {held}")
+        yield strip_controls(f"{arm}: {result.tool}, {result.point}, {held}")
     yield f"Run: {out}"
 
 

@@ -1,0 +1,49 @@
+"""Read the user's files with a size limit, and write ours so that they appear whole or not at all."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from enginelab.common.errors import InputError
+
+
+def read_bytes(path: Path, limit_bytes: int) -> bytes:
+    try:
+        if path.stat().st_size > limit_bytes:
+            raise InputError(f"{path} is over the limit of {limit_bytes >> 20:,} MiB")
+        if not path.is_file():
+            raise InputError(f"{path} is not a plain file")
+        return path.read_bytes()
+    except OSError as fault:
+        raise InputError(f"cannot read {path}: {fault.strerror}") from None
+
+
+def read_text(path: Path, limit_bytes: int) -> str:
+    """Read UTF-8 or UTF-16. Any other encoding is refused, because a wrong guess would change the text."""
+    data = read_bytes(path, limit_bytes)
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as fault:
+        line = data.count(b"\n", 0, fault.start) + 1
+        raise InputError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a temporary path, which replaces `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        yield scratch
+        with scratch.open("rb") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_path(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
