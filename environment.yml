@@ -7,7 +7,7 @@ dependencies:
   - beautifulsoup4>=4.13
   - distributed>=2025.1
   - editables>=0.5
-  - filelock>=3.16
+  - filelock>=4
   - gguf>=0.17
   - hatchling>=1.27
   - huggingface_hub>=1.0

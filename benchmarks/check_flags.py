@@ -17,7 +17,7 @@ from pathlib import Path
 
 from enginelab.common import resources
 from enginelab.common.errors import InputError
-from enginelab.engines import ENGINES, engine_of
+from enginelab.engines import ENGINES
 from enginelab.serving import command
 from enginelab.serving.model_files import ModelFiles
 from enginelab.serving.setup import set_up
@@ -42,9 +42,9 @@ SETTINGS = [
 def emitted(engine: str) -> set[str]:
     flags = set()
     for settings in SETTINGS:
-        study = Study.parse({"model": "m", "arms": {"a": {"engine": engine, "runtime": "docker"} | settings}})
+        arms = {"a": {"engine": engine, "runtime": "docker"} | settings}
         try:
-            engine_of("a", study.resolved_arms["a"])
+            study = Study.parse({"model": "m", "arms": arms})
         except InputError:
             continue
         setup = set_up(study, "a", planning=True)

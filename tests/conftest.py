@@ -11,7 +11,7 @@ from enginelab.serving.runtimes import gpus
 from enginelab.serving.weights import hub
 from enginelab.workloads.tokenizer import Tokenizer
 from fake_server import Loop
-from helpers import MODEL
+from helpers import LLAMA_8B, MODEL
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -58,10 +58,7 @@ def checkpoint(tmp_path, monkeypatch):
     """A folder that passes for Llama 3.1 8B, for the fake engine."""
     monkeypatch.setenv("ENGINELAB_CACHE", str(tmp_path / "cache"))
     (folder := tmp_path / "checkpoint").mkdir()
-    shape = {"num_hidden_layers": 32, "hidden_size": 4096, "intermediate_size": 14336, "vocab_size": 128256}
-    (folder / "config.json").write_text(
-        json.dumps(shape | {"num_attention_heads": 32, "num_key_value_heads": 8})
-    )
+    (folder / "config.json").write_text(json.dumps(LLAMA_8B))
     (folder / "model.safetensors").write_bytes(b"not real weights")
     return str(folder)
 

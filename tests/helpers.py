@@ -10,13 +10,21 @@ import psutil
 import yaml
 
 from enginelab import load_run
-from enginelab.runner.runner import run_study
+from enginelab.runner.main import run_study
 from enginelab.study.schema import Study
 
 DATA = Path(__file__).with_name("data")
 ROOT = Path(__file__).parents[1]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ENGINELAB = [sys.executable, "-m", "enginelab"]
+LLAMA_8B = {
+    "num_hidden_layers": 32,
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+}
 TINY = {"model": "fake", "input_tokens": 40, "output_tokens": 10, "requests": 6, "repeats": 1}
 
 

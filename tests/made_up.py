@@ -3,7 +3,8 @@
 import random
 
 from enginelab.store.directory import RunDirectory
-from enginelab.store.trial import Trial
+from enginelab.store.records import Launch, Manifest, TrialMetadata
+from enginelab.store.trial import Trial, request_table
 from enginelab.study.point import Point
 
 
@@ -42,10 +43,10 @@ def store(out, trials, axis="concurrency", gpus=None, launch=None, arm=None, **s
                 "started": f"2026-01-0{repeat + 1}",
             }
             facts["launch"] = f"{list(arms).index(name)}-{repeat}"
-            Trial.of(facts, *zip(*rows, strict=True)).write(directory._trial_path(facts))
+            directory.write_trial(Trial(TrialMetadata(**facts), request_table(*zip(*rows, strict=True))))
             machine = {"gpus": [{"index": 0, "name": gpus[name], "memory_bytes": 80 << 30}]} if gpus else None
             where = {"gpus": [0], "machine": machine} if gpus else {}
-            directory.write_launch({"id": facts["launch"], "arm": name} | where | (launch or {}))
+            directory.write_launch(Launch(id=facts["launch"], arm=name, **where | (launch or {})))
     manifest = {
         "origin": "measured",
         "enginelab": "0",
@@ -60,7 +61,7 @@ def store(out, trials, axis="concurrency", gpus=None, launch=None, arm=None, **s
         "forces_length": True,
     }
     directory.write_manifest(
-        manifest | {"arms": {name: {"model": "m"} | (arm or {}).get(name, {}) for name in arms}}
+        Manifest(**manifest, arms={name: {"model": "m"} | (arm or {}).get(name, {}) for name in arms})
     )
     return out
 

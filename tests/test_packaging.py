@@ -7,10 +7,12 @@ import sys
 import tomllib
 import zipfile
 
+import aiohttp
 import pytest
 import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from enginelab.common import resources
 from enginelab.study.arm import Arm
@@ -26,15 +28,19 @@ WANTED = [
 
 
 def test_environment_yml_is_in_step():
-    listed = [
-        each
-        for each in yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
-        if isinstance(each, str)
-    ]
+    *listed, from_pip = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
+    listed += [each for each in from_pip["pip"] if each != "-e ."]
     expected = [*WANTED, Requirement("pip"), Requirement("python" + PROJECT["requires-python"])]
     assert {(canonicalize_name(each.name), each.specifier) for each in map(Requirement, listed)} == {
         (canonicalize_name(each.name), each.specifier) for each in expected
     }
+
+
+def test_aiohttp_is_capped_at_the_minor_version_that_is_tested():
+    tested = Version(aiohttp.__version__)
+    (wanted,) = [each.specifier for each in WANTED if each.name == "aiohttp"]
+    assert tested in wanted
+    assert f"{tested.major}.{tested.minor + 1}.0" not in wanted
 
 
 def test_the_lock_meets_the_project_and_names_no_registry():
@@ -63,7 +69,7 @@ def test_a_wheel_runs_a_study_from_anywhere(tmp_path, serve, out):
     ]
     assert {f"enginelab/{path.relative_to(ROOT)}" for path in bundled} <= set(names)
     assert not any("checkpoint" in name or "/runs/" in name for name in names)
-    code = "from enginelab import cli, resources; assert 'site' in str(resources.data_dir()); cli.main()"
+    code = "from enginelab import cli; assert 'site' in str(cli.run.resources.data_dir()); cli.main()"
     env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     subprocess.run(
         [sys.executable, "-c", code, "run", saved(study(out, {"a": serve()}), tmp_path)],
@@ -78,7 +84,7 @@ def test_a_wheel_runs_a_study_from_anywhere(tmp_path, serve, out):
     ("code", "banned"),
     [
         (
-            "import enginelab.runner.child, enginelab.store.trial as t; t.Trial.of({}, [{'user': 1}], [[1]])",
+            "import enginelab.runner.child, enginelab.store.trial as t; t.request_table([{}], [[1]])",
             ["pandas", "matplotlib"],
         ),
         ("import enginelab.show, enginelab.analysis.comparison", ["aiohttp"]),

@@ -4,24 +4,23 @@ from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
 
 from enginelab.common.text import is_degenerate
+from enginelab.store.records import ProbeAnswer
 
-Answers = Sequence[Mapping[str, str]]
+Answers = Sequence[ProbeAnswer]
 
 
 def _right_share(answers: Answers) -> float:
-    return sum(answer["expected"] in answer["text"].lower() for answer in answers) / len(answers)
+    return sum(answer.expected in answer.text.lower() for answer in answers) / len(answers)
 
 
 def _loops(answers: Answers) -> bool:
-    return all(is_degenerate(answer["text"]) for answer in answers)
+    return all(is_degenerate(answer.text) for answer in answers)
 
 
 def _agree(one: Answers, other: Answers) -> bool:
-    texts = {answer["prompt"]: answer["text"] for answer in other}
+    texts = {answer.prompt: answer.text for answer in other}
     ratios = [
-        SequenceMatcher(None, each["text"], texts[each["prompt"]]).ratio()
-        for each in one
-        if each["prompt"] in texts
+        SequenceMatcher(None, each.text, texts[each.prompt]).ratio() for each in one if each.prompt in texts
     ]
     return 2 * sum(ratio > 0.8 for ratio in ratios) >= len(ratios)
 
@@ -38,7 +37,7 @@ def broken_models(answers: Mapping[str, Answers]) -> dict[str, str]:
         )
         outdone = any(_right_share(other) >= 0.5 or (_loops(own) and not _loops(other)) for other in others)
         if not _right_share(own) and (outdone or majority):
-            example = f"“{own[0]['prompt']}” gave “{own[0]['text'][:60].strip()}”"
+            example = f"“{own[0].prompt}” gave “{own[0].text[:60].strip()}”"
             broken[arm] = (
                 f"its model seems broken, since other arms answer simple prompts and it does not: {example}"
             )

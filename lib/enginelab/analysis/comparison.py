@@ -13,6 +13,7 @@ from enginelab.analysis.run import Run, read_run, typed
 from enginelab.common.errors import InputError
 from enginelab.common.text import join
 from enginelab.store.directory import RunDirectory
+from enginelab.store.records import Manifest
 from enginelab.study.point import COLUMNS
 
 
@@ -25,40 +26,35 @@ def _labels(paths: Sequence[Path]) -> list[str]:
 
 
 def combine(paths: Sequence[Path]) -> Run:
-    """Each arm's name gains its run's. All are held to one SLO: the first that any of them states."""
+    """Join runs into one, adding each run's name to its arms. The first SLO among them judges all."""
     paths = [path.absolute() for path in paths]
-    studies = [RunDirectory(path).manifest()["study"] for path in paths]
-    slo: dict[str, float] = next((study["slo"] for study in studies if study.get("slo")), {})
+    studies = [RunDirectory(path).manifest().study for path in paths]
+    slo: dict[str, float] = next((study.slo for study in studies if study.slo), {})
     runs = {label: read_run(path, slo) for label, path in zip(_labels(paths), paths, strict=True)}
 
     def stacked(table: str) -> pd.DataFrame:
-        frames: list[pd.DataFrame] = [
-            frame.assign(
-                run=label, **{key: frame[key].astype(str) + f" ({label})" for key in ("cell", "arm")}
-            )
-            for label, run in runs.items()
-            for frame in [getattr(run, table)]
-        ]
+        frames: list[pd.DataFrame] = []
+        for label, run in runs.items():
+            frame = getattr(run, table)
+            names = {key: frame[key].astype(str) + f" ({label})" for key in ("cell", "arm")}
+            frames.append(frame.assign(run=label, **names))
         return pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True)
 
     differing = differences(runs)
-    notes = [f"{label}: {note}" for label, run in runs.items() for note in run.manifest.get("notes", ())]
+    notes = [f"{label}: {note}" for label, run in runs.items() for note in run.manifest.notes]
     if len(runs) > 1:
         what = join([name[0].lower() + name[1:] for name in differing.index] or ["nothing that was recorded"])
         notes.append(
             f"The runs differ in {what}. They were not interleaved, "
             "so a gap may come from any of these, or from drift."
         )
-    manifest = {
-        "origin": "combined",
-        "title": join(runs),
-        "study": {key: value for key, value in studies[0].items() if key == "margin_percent"},
-        "notes": notes,
-        "differences": differing.rename_axis("").reset_index().to_dict("records"),
-    }
+    keys = {"slo": slo, "margin_percent": studies[0].margin_percent}
+    manifest = Manifest(origin="combined", title=join(runs), parameters=keys, arms={}, cells=[], notes=notes)
     arms = {f"{name} ({label})": arm for label, run in runs.items() for name, arm in run.arms.items()}
     tables = {name: stacked(name) for name in ("requests", "trials", "cells", "checks", "samples")}
-    return _with_equal_work(Run(paths[0].parent, manifest, arms, slo=slo, **tables))
+    return _with_equal_work(
+        Run(paths[0].parent, manifest, manifest.study, arms, differences=differing, **tables)
+    )
 
 
 def _with_equal_work(run: Run) -> Run:
@@ -83,34 +79,35 @@ def _conditions(run: Run) -> dict[str, Any]:
 
     arms = run.arms.values()
     facts = {
-        "Origin": run.manifest["origin"],
+        "Origin": run.manifest.origin,
         "Date": of_arms(sorted(started[:10] for started in run.trials["started"].dropna())),
-        "Load client": of_arms(arm.fact("tool") for arm in arms) or f"enginelab {run.manifest['enginelab']}",
+        "Load client": of_arms(arm.latest.tool for arm in arms) or f"enginelab {run.manifest.enginelab}",
         "Hardware": of_arms(arm.hardware for arm in arms),
-        "Driver": of_arms((arm.fact("machine") or {}).get("driver") for arm in arms),
-        "Model": of_arms(arm.settings.get("model") for arm in arms),
-        "Model revision": of_arms((arm.fact("revision") or "")[:12] for arm in arms),
-        "Weights": of_arms(arm.fact("format") for arm in arms),
-        "Engines": of_arms(sorted(f"{arm.engine} {arm.version or ''}".strip() for arm in arms if arm.engine)),
-        "Image digests": of_arms((arm.fact("digest") or "")[:19] for arm in arms),
+        "Driver": of_arms(arm.latest.machine and arm.latest.machine.driver for arm in arms),
+        "Model": of_arms(arm.settings.model for arm in arms),
+        "Model revision": of_arms((arm.latest.revision or "")[:12] for arm in arms),
+        "Weights": of_arms(arm.latest.format for arm in arms),
+        "Engines": of_arms(
+            sorted(
+                f"{arm.settings.engine} {arm.version or ''}".strip() for arm in arms if arm.settings.engine
+            )
+        ),
+        "Image digests": of_arms((arm.latest.digest or "")[:19] for arm in arms),
         "Loads": "; ".join(map(str, verdicts.by_point(run.cells))),
-        "Repeats": run.manifest.get("repeats"),
-        "Seed of the prompts": run.manifest.get("seed"),
+        "Repeats": run.manifest.repeats,
+        "Seed of the prompts": run.manifest.seed,
     }
-    return facts | {f"`{key}`": value for key, value in run.manifest.get("conditions", {}).items()}
+    return facts | {f"`{key}`": value for key, value in run.manifest.conditions.items()}
 
 
 def differences(runs: dict[str, Run]) -> pd.DataFrame:
     """One row for each condition that is not the same in all, and one column for each run."""
     facts = {label: _conditions(run) for label, run in runs.items()}
-    shared = [
-        name
-        for name, number in Counter(name for run in runs.values() for name in run.arms).items()
-        if number > 1
-    ]
+    uses = Counter(name for run in runs.values() for name in run.arms)
+    shared = [name for name, number in uses.items() if number > 1]
     for label, run in runs.items():
         for name in shared:
-            settings = run.arms[name].settings if name in run.arms else {}
+            settings = run.manifest.arms.get(name, {})
             facts[label] |= {
                 f"`arms.{name}.{key}`": value for key, value in settings.items() if key != "model"
             }

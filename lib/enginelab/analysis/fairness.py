@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from enginelab.analysis.trials import TrialFigures
 from enginelab.study.slo import Columns
 
 MAX_FAILED_SHARE = 0.01
@@ -28,10 +29,10 @@ class Flag:
 
 @dataclass(frozen=True)
 class Evidence:
-    """One cell, repeats pooled."""
+    """What the checks need of one cell, with its repeats pooled."""
 
     columns: Columns
-    trials: Sequence[Mapping[str, Any]]
+    trials: Sequence[TrialFigures]
     concurrency: float | None
     forced: bool
     exact_prompts: bool  # counted by the model's tokenizer; otherwise only a lower bound
@@ -54,7 +55,7 @@ def failures(requests: float, failed: float, errors: Sequence[str] = ()) -> Flag
 def check_cell(cell: Evidence) -> Flags:
     ok = cell.columns["ok"]
     yield from failures(len(ok), (~ok).sum(), cell.columns["error"][~ok])
-    for cause in dict.fromkeys(trial["halted"] for trial in cell.trials if trial.get("halted")):
+    for cause in dict.fromkeys(trial.meta.halted for trial in cell.trials if trial.meta.halted):
         yield Flag("engine_failed", cause, True)
     if ok.any():
         for check in (_output, _prompts, _cache, _counts, _client, _gpu):
@@ -92,7 +93,7 @@ def _prompts(cell: Evidence) -> Flags:
 
 def _cache(cell: Evidence) -> Flags:
     repeated = cell.of_successes("repeated") > 0
-    advice = "; `unique_prompts: true` prevents that" * bool(repeated.any())
+    advice = "; `unique_prompts: true` prevents that" if repeated.any() else ""
     if repeated.any():
         reason = f"{repeated.mean():.0%} of the prompts had been sent before, so a cache may have held them"
         yield Flag("repeated_prompts", reason + advice)
@@ -102,7 +103,7 @@ def _cache(cell: Evidence) -> Flags:
     intended = np.where(repeated, 0, cell.of_successes("reusable_tokens"))
     intended += _EDGE_TOKENS + (template if cell.templated else 0)
     if np.isnan(cached).all():
-        excess = sum(trial["prefix_hit_tokens"] for trial in cell.trials) - intended.sum()
+        excess = sum(trial.growth("prefix_hit_tokens") for trial in cell.trials) - intended.sum()
     else:
         excess = np.nansum(np.maximum(0, cached - intended))
     if excess > 2 * _NOTICEABLE * np.nansum(counted) > 0:
@@ -112,22 +113,19 @@ def _cache(cell: Evidence) -> Flags:
 
 def _counts(cell: Evidence) -> Flags:
     if np.isnan(cell.of_successes("output_tokens")).any():
-        yield Flag(
-            "unknown_tokens",
-            "the server gave no token counts, and there is no `tokenizer` to estimate them",
-            True,
-        )
+        reason = "the server gave no token counts, and there is no `tokenizer` to estimate them"
+        yield Flag("unknown_tokens", reason, True)
     elif (cell.columns["token_source"] == "tokenizer").any():
         yield Flag("estimated_tokens", "the server gave no token counts, so they are a tokenizer's estimates")
 
 
 def _client(cell: Evidence) -> Flags:
-    strains = [trial["strain"] for trial in cell.trials if trial.get("strain")]
+    strains = [trial.meta.strain for trial in cell.trials if trial.meta.strain]
     if not strains:
         return
     latency_ms, late_ms = cell.of_successes("latency_ms"), cell.of_successes("late_ms")
     first_ms = np.median(np.fmin(cell.of_successes("ttft_ms"), latency_ms))
-    cpu_share, lag_ms = (max(strain[key] for strain in strains) for key in ("cpu_share", "loop_lag_p95_ms"))
+    cpu_share, lag_ms = max(each.cpu_share for each in strains), max(each.loop_lag_p95_ms for each in strains)
     is_late = late_ms.mean() > max(_HARMLESS_LATE_MS, MAX_WORK_OFF * latency_ms.mean())
     is_busy = cpu_share > _BUSY_CPU_SHARE
     # A read's stamp is its last segment's, so a lagging loop makes a first token look late by up to its lag.
@@ -138,31 +136,26 @@ def _client(cell: Evidence) -> Flags:
         yield Flag(
             "late_sends", f"requests left {late_ms.mean():,.0f} ms late on average, which lightens the load"
         )
-    if (
-        is_busy
-        and (merged := cell.of_successes("merged_events").sum() / cell.of_successes("events").sum()) > 0.1
-    ):
-        yield Flag(
-            "merged_reads",
-            f"the load client read {merged:.0%} of the events along "
-            "with later ones, so stalls are overstated",
-        )
-    peak = min(trial["peak_in_flight"] for trial in cell.trials)
-    if cell.concurrency and peak < 0.95 * cell.concurrency and not cell.trials[0].get("sessions"):
+    merged = cell.of_successes("merged_events").sum() / cell.of_successes("events").sum()
+    if is_busy and merged > 0.1:
+        reason = f"the load client read {merged:.0%} of the events along with later ones"
+        yield Flag("merged_reads", f"{reason}, so stalls are overstated")
+    peak = min(trial.peak_in_flight for trial in cell.trials)
+    if cell.concurrency and peak < 0.95 * cell.concurrency and not cell.trials[0].meta.sessions:
         yield Flag("load_not_reached", f"at most {peak:,} of {cell.concurrency:,.0f} requests were in flight")
 
 
 def _gpu(cell: Evidence) -> Flags:
-    if any(trial.get("gpu_shared") for trial in cell.trials):
+    if any(trial.meta.gpu_shared for trial in cell.trials):
         yield Flag("gpu_shared", "another process was using the GPU", True)
-    samples = [sample for trial in cell.trials for sample in trial.get("samples", ())]
+    samples = [sample for trial in cell.trials for sample in trial.samples]
     throttled = [sample["gpu_throttled"] for sample in samples if "gpu_throttled" in sample]
     if any(throttled):
         yield Flag("gpu_throttled", f"the GPU was throttled in {np.mean(throttled):.0%} of the samples")
 
 
 def unequal_work(cells: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, Flag]]:
-    """Among the otherwise sound cells of one load point. It catches what the study did not fix."""
+    """Flag the cells of one load point whose requests were longer or shorter than the others'."""
     for side in ("input", "output"):
         means = {cell["cell"]: mean for cell in cells if (mean := cell.get(f"{side}_tokens_mean", 0)) > 0}
         if len(means) < 2:
@@ -177,7 +170,7 @@ def unequal_work(cells: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, Flag
 
 
 def unlike_hardware(hardware: Mapping[str, set[str]]) -> Iterator[tuple[str, Flag]]:
-    """`hardware` has the kinds of GPU that each cell of one load point ran on."""
+    """Flag the cells of one load point that ran on another kind of GPU than the rest."""
     kinds = [kind for each in hardware.values() for kind in sorted(each)]
     usual = max(kinds, key=kinds.count, default="")
     for cell, each in hardware.items():

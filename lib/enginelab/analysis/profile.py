@@ -27,13 +27,13 @@ _TOTALS = {
 
 
 def profile_table(run: Run, cell: Mapping[Any, Any]) -> pd.DataFrame:
-    """As text, over the successful requests. A row that is wholly unknown is left out."""
+    """Statistics of a cell's successful requests, as text. A row that is wholly unknown is left out."""
     requests, rows = run.requests[(run.requests["cell"] == cell["cell"]) & run.requests["ok"]], []
     for name, title in _DISTRIBUTIONS.items():
         if len(values := requests[name].dropna().to_numpy(float)):
             figures = [values.mean(), values.min(), values.max(), *np.percentile(values, [99, 90, 75])]
             texts = [f"{value:,.2f}" for value in figures]
-            marks = ["*" * (statistic in cell["few_samples"]) for statistic in STATISTICS]
+            marks = ["*" if statistic in cell["few_samples"] else "" for statistic in STATISTICS]
             rows.append([title, *map(str.__add__, texts, marks)])
     rows += [
         [title, f"{cell[name]:,.2f}", *["N/A"] * 5] for name, title in _TOTALS.items() if pd.notna(cell[name])

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from enginelab.store.trial import SCALARS, Trial
+from enginelab.store.trial import SCALARS
 
 Floats = NDArray[np.float64]
 _COUNTS = [
@@ -28,7 +28,7 @@ class TrialRequests:
     origin_ns: int
 
     def tokens_between(self, start_s: Floats | float, end_s: float = math.inf) -> float:
-        """Of successful requests, after `start_s` (one, or each one's own). Events share tokens evenly."""
+        """Count successful requests' tokens that arrived between two times, spread evenly over events."""
         ok, starts_s = self.columns["ok"], np.broadcast_to(start_s, len(self.event_ns))
         total = 0.0
         for index in np.flatnonzero(ok & (self.columns["events"] > 0)):
@@ -38,13 +38,13 @@ class TrialRequests:
         return total
 
 
-def timed(trial: Trial) -> TrialRequests:
-    measured = ~trial.table["warmup"].to_numpy().astype(bool)
-    table = trial.table.select(SCALARS.names).filter(pa.array(measured))
+def timed(stored: pa.Table) -> TrialRequests:
+    measured = ~stored["warmup"].to_numpy().astype(bool)
+    table = stored.select(SCALARS.names).filter(pa.array(measured))
     columns = {name: table[name].to_numpy() for name in SCALARS.names if name != "warmup"}
     origin_ns = int(columns["sent_ns"].min()) if len(table) else 0
     due_s, sent_s, end_s = ((columns.pop(f"{name}_ns") - origin_ns) / 1e9 for name in ("due", "sent", "end"))
-    event_ns = list(compress(_events(trial.table["event_ns"]), measured))
+    event_ns = list(compress(_events(stored["event_ns"]), measured))
     counts, ok = np.array(list(map(len, event_ns)), dtype=int), table["error"].is_null().to_numpy()
     first_s, last_s, stall_ms = np.full((3, len(table)), np.nan)
     for index in np.flatnonzero(ok & (counts > 0)):
@@ -74,7 +74,7 @@ def _events(column: pa.ChunkedArray) -> Iterator[NDArray[np.int64]]:
 
 
 def as_frame(parts: list[dict[str, Any]]) -> pd.DataFrame:
-    """`parts` are the trials' columns, with single values for whatever is the same on every row."""
+    """Stack the trials' columns. A single value in `parts` is repeated on each of that trial's rows."""
     frame = pd.DataFrame(
         {
             name: np.concatenate([np.broadcast_to(part[name], len(part["ok"])) for part in parts])
@@ -82,33 +82,3 @@ def as_frame(parts: list[dict[str, Any]]) -> pd.DataFrame:
         }
     )
     return frame.astype(dict.fromkeys(_COUNTS, "Int64") | {"error": "string", "degenerate": bool})
-
-
-def peak_in_flight(trial: TrialRequests) -> int:
-    sent_s, end_s = np.sort(trial.columns["sent_s"]), np.sort(trial.columns["end_s"])
-    return int((np.arange(1, len(sent_s) + 1) - np.searchsorted(end_s, sent_s, "right")).max(initial=0))
-
-
-def steady_state(trial: TrialRequests, axis: str) -> tuple[float, float]:
-    """Tokens and seconds, from when the load is all there until it starts to drain."""
-    columns = trial.columns
-    if axis == "batch_size" or not columns["ok"].any():
-        return 0, 0
-    if axis == "request_rate":
-        start_s, end_s = columns["end_s"].min(), columns["sent_s"].max()
-    else:
-        begun_s = columns["sent_s"] + np.nan_to_num(columns["ttft_ms"]) / 1e3
-        start_s = pd.Series(begun_s).groupby(columns["user"]).min().max()
-        end_s = pd.Series(columns["end_s"]).groupby(columns["user"]).max().min()
-    return (trial.tokens_between(start_s, end_s), end_s - start_s) if end_s > start_s else (0, 0)
-
-
-def decode_only(trial: TrialRequests, axis: str) -> tuple[float, float]:
-    """Tokens and seconds of each batch, from when its last member has its first token."""
-    columns = trial.columns
-    if axis != "batch_size" or not columns["ok"].any() or pd.isna(columns["user"]).any():
-        return 0, 0
-    ok, batch = columns["ok"], columns["user"]
-    start_s = pd.Series(columns["sent_s"] + columns["ttft_ms"] / 1e3).groupby(batch).max()
-    end_s = pd.Series(columns["end_s"][ok]).groupby(batch[ok]).max()
-    return trial.tokens_between(start_s[batch].to_numpy() + 1e-7), float((end_s - start_s).sum())

@@ -1,36 +1,30 @@
 """How much of what could be reused a prefix cache really held."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
+from enginelab.analysis.trials import TrialFigures
 from enginelab.study.slo import Columns
 
-COLUMNS = (
-    "ideal_cached_share",
-    "hit_share",
-    "ttft_hit_p50_ms",
-    "ttft_miss_p50_ms",
-    "working_set_tokens",
-    "in_flight_peak",
-)
 _HIT = 0.85  # of the reusable tokens; engines keep whole blocks only
 
 
-def figures(columns: Columns, trials: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+def figures(columns: Columns, trials: Sequence[TrialFigures]) -> dict[str, float]:
     ok = columns["ok"]
     names = ("reusable_tokens", "prompt_tokens", "input_tokens", "cached_tokens", "ttft_ms")
     reusable, sent, counted, cached, ttft_ms = (columns[name][ok].astype(float) for name in names)
-    found = {"in_flight_peak": max(trial["peak_in_flight"] for trial in trials)}
-    if sizes := [trial["sessions"]["working_set_tokens"] for trial in trials if "sessions" in trial]:
-        found["working_set_tokens"] = np.mean(sizes)
+    found: dict[str, float] = {"in_flight_peak": max(trial.peak_in_flight for trial in trials)}
+    if sizes := [trial.meta.sessions.working_set_tokens for trial in trials if trial.meta.sessions]:
+        found["working_set_tokens"] = float(np.mean(sizes))
     if not ok.any():
         return found
     found["ideal_cached_share"] = reusable.sum() / sent.sum()
     if np.isnan(cached).all():  # the engine's own counter gives the total, but not which requests hit
-        return found | {"cached_share": sum(trial["prefix_hit_tokens"] for trial in trials) / counted.sum()}
+        return found | {
+            "cached_share": sum(trial.growth("prefix_hit_tokens") for trial in trials) / counted.sum()
+        }
     cached = np.nan_to_num(cached)  # some servers leave the field out when it is zero
     # As shares, since without a tokenizer our counts and the server's are in different units.
     could = reusable > 0

@@ -5,34 +5,30 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from enginelab.analysis import fairness, reuse, summary
+from enginelab.analysis import fairness
 from enginelab.analysis.arms import ArmRecord, read_arms
 from enginelab.analysis.broken_models import broken_models
-from enginelab.analysis.cells import Cell, Row, TrialFigures, build_cell, reduce_trial
+from enginelab.analysis.cells import Cell, Row, build_cell
 from enginelab.analysis.fairness import Flag
 from enginelab.analysis.requests import as_frame, timed
+from enginelab.analysis.trials import TrialFigures, reduce_trial
 from enginelab.analysis.verdicts import verdict_table
-from enginelab.common.errors import InputError
 from enginelab.store.directory import RunDirectory
-from enginelab.store.trial import Trial
+from enginelab.store.metrics import METRICS, WITH_INTERVALS
+from enginelab.store.records import Manifest
+from enginelab.store.trial import Trial, request_table
 from enginelab.study.point import COLUMNS, Point
+from enginelab.study.schema import Study
 
 _KEYS = ["cell", "arm", *COLUMNS]
-_FIGURES = [
-    *summary.WITH_INTERVALS,
-    *("stall_max_ms", "input_tokens_mean", "output_tokens_mean", "cached_share", "in_flight_mean"),
-]
+_FIGURES = [name for name, metric in METRICS.items() if metric.table == "trials"]
 _CELL_FIGURES = [
-    *_FIGURES,
-    *("cost_per_million_tokens", "hardware_share", "gpu_utilization", "gpu_power_w", "gpu_memory_bytes"),
-    *("kv_use_max", "waiting_max", "preemptions", "acceptance_length"),
-    *reuse.COLUMNS,
-    *(f"{name}_{end}" for name in summary.WITH_INTERVALS for end in ("low", "high")),
+    *(name for name, metric in METRICS.items() if metric.table != "requests"),
+    *(f"{name}_{end}" for name in WITH_INTERVALS for end in ("low", "high")),
 ]
 _CELL_COLUMNS = [
     *_KEYS,
@@ -40,31 +36,10 @@ _CELL_COLUMNS = [
     *_CELL_FIGURES,
     *("few_samples", "meets_slo", "slo_misses", "error", "log_tail"),
 ]
-_TRIAL_COLUMNS = [
-    *_KEYS,
-    "repeat",
-    "started",
-    "launch",
-    "halted",
-    "host",
-    "gpus",
-    "hardware",
-    "requests",
-    "failed",
-    *_FIGURES,
-    "meets_slo",
-]
-_REQUESTS_FIRST = [
-    *_KEYS,
-    "repeat",
-    "ok",
-    "error",
-    "input_tokens",
-    "output_tokens",
-    "ttft_ms",
-    "tpot_ms",
-    "latency_ms",
-]
+_ABOUT_TRIAL = ["repeat", "started", "launch", "halted", "host", "gpus", "hardware", "requests", "failed"]
+_TRIAL_COLUMNS = [*_KEYS, *_ABOUT_TRIAL, *_FIGURES, "meets_slo"]
+_ABOUT_REQUEST = ["repeat", "ok", "error", "input_tokens", "output_tokens"]
+_REQUESTS_FIRST = [*_KEYS, *_ABOUT_REQUEST, "ttft_ms", "tpot_ms", "latency_ms"]
 _WHOLE = ["concurrency", "batch_size", "asked_input_tokens", "asked_output_tokens", "requests", "failed"]
 
 
@@ -73,26 +48,23 @@ class Run:
     """`requests`, `cells` and `verdicts` are the public tables; docs/metrics.md lists their columns."""
 
     path: Path
-    manifest: dict[str, Any]
+    manifest: Manifest
+    study: Study
     arms: dict[str, ArmRecord]
     requests: pd.DataFrame
     trials: pd.DataFrame  # one row for each repeat of a cell
     cells: pd.DataFrame
     checks: pd.DataFrame  # one row for each flag of a cell
     samples: pd.DataFrame  # of the GPUs and the engine's own metrics
-    slo: Mapping[str, float]
+    differences: pd.DataFrame | None = None  # between the runs that were combined into this one
 
     @property
     def margin(self) -> float:
-        return float(self.manifest["study"].get("margin_percent", 2)) / 100
+        return self.study.margin_percent / 100
 
     @property
     def title(self) -> str:
-        return str(self.manifest.get("title") or self.path.name)
-
-    @property
-    def is_capacity(self) -> bool:
-        return bool(self.manifest["study"].get("notebook") == "capacity")
+        return self.manifest.title or self.path.name
 
     @cached_property
     def verdicts(self) -> pd.DataFrame:
@@ -119,32 +91,26 @@ def load_run(path: str | os.PathLike[str]) -> Run:
 def read_run(path: Path, slo: Mapping[str, float] | None = None) -> Run:
     directory = RunDirectory(path.expanduser().absolute())
     manifest = directory.manifest()
-    try:
-        return _assemble(directory, manifest, manifest["study"].get("slo", {}) if slo is None else slo)
-    except KeyError as missing:
-        raise InputError(f"the run in {path} is damaged: it lacks {missing}") from None
-
-
-def _assemble(directory: RunDirectory, manifest: Row, slo: Mapping[str, float]) -> Run:
+    study = manifest.study if slo is None else manifest.study.model_copy(update={"slo": slo})
     arms = read_arms(manifest, directory.launches())
-    planned = {cell["cell"]: cell for cell in manifest["cells"]}
+    planned = {cell.cell: cell.model_dump() for cell in manifest.cells}
     trials = _read_trials(directory.trials(), planned, arms)
     order = {arm: index for index, arm in enumerate(arms)}
     cells = [
-        build_cell(cell, trials[cell["cell"]], arms[cell["arm"]], manifest, slo)
+        build_cell(cell, trials[cell["cell"]], arms[cell["arm"]], manifest, study)
         for cell in sorted(planned.values(), key=lambda cell: (order[cell["arm"]], Point.of(cell).order))
     ]
-    _check_across_arms(cells, arms, manifest["study"].get("notebook") == "capacity")
+    _check_across_arms(cells, arms, study.has_sessions)
     ordered = [(planned[cell.row["cell"]], trial) for cell in cells for trial in trials[cell.row["cell"]]]
     # A run with no request still has every column.
-    blank = timed(Trial.of({}, [], [])).columns | dict.fromkeys([*_KEYS, "repeat"]) | {"repeated": False}
+    blank = timed(request_table([], [])).columns | dict.fromkeys([*_KEYS, "repeat"]) | {"repeated": False}
     requests = as_frame(
-        [cell | {"repeat": trial.facts["repeat"]} | trial.columns for cell, trial in ordered] or [blank]
+        [cell | {"repeat": trial.meta.repeat} | trial.columns for cell, trial in ordered] or [blank]
     )
     samples = [
-        {"cell": cell["cell"], "arm": cell["arm"], "repeat": trial.facts["repeat"], **sample}
+        {"cell": cell["cell"], "arm": cell["arm"], "repeat": trial.meta.repeat, **sample}
         for cell, trial in ordered
-        for sample in trial.facts["samples"]
+        for sample in trial.samples
     ]
     checks = [
         {key: cell.row[key] for key in _KEYS} | _flag_row(flag) for cell in cells for flag in cell.flags
@@ -152,6 +118,7 @@ def _assemble(directory: RunDirectory, manifest: Row, slo: Mapping[str, float]) 
     return Run(
         directory.path,
         manifest,
+        study,
         arms,
         requests=typed(requests[[*_REQUESTS_FIRST, *requests.columns.drop(_REQUESTS_FIRST)]]),
         trials=typed(
@@ -160,23 +127,19 @@ def _assemble(directory: RunDirectory, manifest: Row, slo: Mapping[str, float]) 
         cells=typed(pd.DataFrame(list(map(_cell_row, cells)), columns=_CELL_COLUMNS)),
         checks=typed(pd.DataFrame(checks, columns=[*_KEYS, "flag", "material", "reason"])),
         samples=pd.DataFrame(samples, columns=None if samples else ["cell", "arm", "repeat", "at_s"]),
-        slo=slo,
     )
 
 
 def _read_trials(
     stored: Iterable[Trial], planned: Mapping[str, Row], arms: Mapping[str, ArmRecord]
 ) -> dict[str, list[TrialFigures]]:
-    reduced = [
-        reduce_trial(trial.facts, timed(trial), Point.of(planned[trial.facts["cell"]]).axis)
-        for trial in stored
-        if trial.facts["cell"] in planned
-    ]
+    axes = {name: Point.of(cell).axis for name, cell in planned.items()}
+    reduced = [reduce_trial(trial, axes[trial.meta.cell]) for trial in stored if trial.meta.cell in axes]
     trials: dict[str, list[TrialFigures]] = {cell: [] for cell in planned}
     seen: dict[str, set[str]] = {}  # the prompts that each server's cache may hold
-    for trial in sorted(reduced, key=lambda trial: trial.facts.get("started") or ""):
+    for trial in sorted(reduced, key=lambda trial: trial.meta.started or ""):
         sent = seen.setdefault(
-            arms[trial.facts["arm"]].settings.get("url") or trial.facts.get("launch") or "", set()
+            arms[planned[trial.meta.cell]["arm"]].settings.url or trial.meta.launch or "", set()
         )
         repeated = np.zeros(len(trial.columns["ok"]), bool)
         for index, prompt in enumerate(trial.columns["prompt_hash"]):
@@ -186,12 +149,12 @@ def _read_trials(
             )
             sent.add(prompt)
         trial.columns["repeated"] = repeated
-        trials[trial.facts["cell"]].append(trial)
-    return {cell: sorted(each, key=lambda trial: trial.facts["repeat"]) for cell, each in trials.items()}
+        trials[trial.meta.cell].append(trial)
+    return {cell: sorted(each, key=lambda trial: trial.meta.repeat) for cell, each in trials.items()}
 
 
 def _check_across_arms(cells: list[Cell], arms: Mapping[str, ArmRecord], in_sessions: bool) -> None:
-    broken = broken_models({name: arm.probed("answers") or [] for name, arm in arms.items()})
+    broken = broken_models({name: arm.probe.answers or [] for name, arm in arms.items()})
     points: dict[Point, dict[str, Cell]] = {}
     for cell in cells:
         if cell.row["arm"] in broken:
@@ -215,10 +178,6 @@ def _flag_row(flag: Flag) -> Row:
 
 def _cell_row(cell: Cell) -> Row:
     faults = [flag.reason for flag in cell.flags if flag.material]
-    judged = {"flags": list(dict.fromkeys(flag.name for flag in cell.flags)), "ranked": not faults}
-    return (
-        {"few_samples": [], "slo_misses": []}
-        | cell.row
-        | judged
-        | {"not_ranked_because": "; ".join(faults) or None}
-    )
+    judged: Row = {"flags": list(dict.fromkeys(flag.name for flag in cell.flags)), "ranked": not faults}
+    judged["not_ranked_because"] = "; ".join(faults) or None
+    return {"few_samples": [], "slo_misses": []} | cell.row | judged

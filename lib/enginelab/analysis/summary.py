@@ -7,18 +7,9 @@ from typing import Any
 import numpy as np
 
 from enginelab.analysis.requests import Floats
-from enginelab.study.schema import LATENCIES, PERCENTILES
+from enginelab.store.metrics import METRICS
+from enginelab.study.keys import LATENCIES, PERCENTILES
 from enginelab.study.slo import Columns, missed, over_limit
-
-PERCENTILE_COLUMNS = [f"{metric}_p{rank}_ms" for metric in LATENCIES for rank in PERCENTILES]
-RATES = [
-    "output_tokens_per_s",
-    "steady_tokens_per_s",
-    "decode_tokens_per_s",
-    "requests_per_s",
-    "goodput_per_s",
-]
-WITH_INTERVALS = [*RATES, *PERCENTILE_COLUMNS, "joules_per_token"]
 
 
 def _ratio(top: float, bottom: float) -> float:
@@ -33,12 +24,6 @@ def _mean(values: Floats) -> float:
     return float(known.mean()) if len(known := _known(values)) else math.nan
 
 
-def window_s(columns: Columns) -> float:
-    """From the first send to the last token."""
-    ends_s = columns["end_s"][columns["ok"]] if columns["ok"].any() else columns["end_s"]
-    return float(ends_s.max(initial=0))
-
-
 def too_few_samples(samples: int) -> list[str]:
     """Percentiles that may well, at 95% confidence, lie above every sample."""
     return [f"p{rank}" for rank in PERCENTILES if (rank / 100) ** samples > 0.05]
@@ -47,7 +32,7 @@ def too_few_samples(samples: int) -> list[str]:
 def summarize(
     columns: Columns, totals: Sequence[Mapping[str, float]], slo: Mapping[str, float]
 ) -> dict[str, Any]:
-    """`totals` has each trial's seconds, tokens and joules, so that rates pool as sums over sums."""
+    """Derive the metrics. Rates pool as sums over sums, from each trial's `totals`."""
 
     def total(name: str) -> float:
         return sum(each[name] for each in totals)
@@ -97,7 +82,7 @@ def pool_summaries(summaries: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         pooled[name] = float(values.sum() if name in ("requests", "failed") else np.median(values))
     windows_s = np.array([summary.get("window_s") for summary in summaries], dtype=float)
     if not np.isnan(windows_s).any():
-        for name in names & {*RATES}:
+        for name in names & {name for name, metric in METRICS.items() if metric.unit.endswith("/s")}:
             rates = np.array([summary.get(name) for summary in summaries], dtype=float)
             pooled[name] = _ratio(float(rates @ windows_s), windows_s.sum())
     return pooled

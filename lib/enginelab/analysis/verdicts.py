@@ -9,52 +9,22 @@ import pandas as pd
 
 from enginelab.analysis.statistics import Gap, Ranking, rank
 from enginelab.common.text import join
+from enginelab.store.metrics import METRICS, label
 from enginelab.study.point import COLUMNS, Point
 
 WINNER, TIE, NOT_COMPARABLE = "winner", "tie", "not_comparable"
-THROUGHPUT = "output_tokens_per_s"
-VERDICT_COLUMNS = [
-    *COLUMNS,
-    "metric",
-    "outcome",
-    "winner",
-    "reason",
-    "leaders",
-    "runner_up",
-    "ratio",
-    "ratio_low",
-    "ratio_high",
-    "left_out",
-]
-_ALWAYS = (THROUGHPUT, "ttft_p50_ms", "ttft_p95_ms", "tpot_p50_ms", "tpot_p95_ms", "latency_p50_ms")
-_WHERE_KNOWN = ("decode_tokens_per_s", "goodput_per_s", "joules_per_token")
-_LABELS = {
-    THROUGHPUT: "throughput",
-    "decode_tokens_per_s": "decode-only throughput",
-    "goodput_per_s": "goodput",
-    "joules_per_token": "energy a token",
-}
-
-
-def label(metric: str) -> str:
-    name, _, rest = metric.partition("_")
-    return _LABELS.get(metric) or f"{name.upper() if name != 'latency' else name} {rest.removesuffix('_ms')}"
-
-
-def higher_is_better(metric: str) -> bool:
-    return metric.endswith("_per_s")
+_FINDING_COLUMNS = ["metric", "outcome", "winner", "reason", "leaders", "runner_up"]
+VERDICT_COLUMNS = [*COLUMNS, *_FINDING_COLUMNS, "ratio", "ratio_low", "ratio_high", "left_out"]
 
 
 def lead(gap: Gap, metric: str) -> str:
-    """Such as `12% higher (95% interval 8% to 17%)`."""
+    """Put a gap in words, such as `12% higher (95% interval 8% to 17%)`."""
+    better = METRICS[metric].better
     if gap.low >= 2:
-        direction = "higher" if higher_is_better(metric) else "lower"
-        return f"{gap.ratio:.1f} times {direction} (95% interval {gap.low:.1f} to {gap.high:.1f})"
-    shares = [
-        ratio - 1 if higher_is_better(metric) else 1 - 1 / ratio for ratio in (gap.ratio, gap.low, gap.high)
-    ]
+        return f"{gap.ratio:.1f} times {better} (95% interval {gap.low:.1f} to {gap.high:.1f})"
+    shares = [ratio - 1 if better == "higher" else 1 - 1 / ratio for ratio in (gap.ratio, gap.low, gap.high)]
     share, low, high = (f"{each:.1%}" if abs(each) < 0.1 else f"{each:.0%}" for each in shares)
-    return f"{share} {'higher' if higher_is_better(metric) else 'lower'} (95% interval {low} to {high})"
+    return f"{share} {better} (95% interval {low} to {high})"
 
 
 @dataclass(frozen=True)
@@ -76,11 +46,9 @@ class Verdict:
         if (ranking := self.ranking) is None:
             if len(self.sound) > 1:
                 return "Naming a winner takes two arms with two repeats or more each."
-            return (
-                f"Only {self.sound[0]} can be ranked, so there is nothing to compare."
-                if self.sound
-                else "No arm can be ranked."
-            )
+            if self.sound:
+                return f"Only {self.sound[0]} can be ranked, so there is nothing to compare."
+            return "No arm can be ranked."
         gap = ranking.gaps[0]
         measured = f"{ranking.best}'s {label(self.metric)} is {lead(gap, self.metric)}"
         if self.outcome == WINNER:
@@ -96,12 +64,8 @@ class Verdict:
         if self.ranking:
             gap = self.ranking.gaps[0]
             row |= {"winner": self.ranking.best if self.outcome == WINNER else None, "runner_up": gap.arm}
-            row |= {
-                "leaders": list(self.ranking.leaders),
-                "ratio": gap.ratio,
-                "ratio_low": gap.low,
-                "ratio_high": gap.high,
-            }
+            row["leaders"] = list(self.ranking.leaders)
+            row |= {"ratio": gap.ratio, "ratio_low": gap.low, "ratio_high": gap.high}
         return row
 
 
@@ -111,14 +75,11 @@ def judge(
     metric: str,
     margin: float,
 ) -> Verdict:
-    """`cells` are rows of one load point, and `repeats` has each cell's trials."""
+    """Rank the `cells` of one load point on a metric. `repeats` has each cell's trials."""
     left_out, values = {}, {}
     for cell in cells:
-        known = [
-            value
-            for trial in repeats.get(cell["cell"], ())
-            if not math.isnan(value := trial.get(metric, math.nan))
-        ]
+        measured = (trial.get(metric, math.nan) for trial in repeats.get(cell["cell"], ()))
+        known = [value for value in measured if not math.isnan(value)]
         if not cell["ranked"]:
             left_out[cell["arm"]] = cell["not_ranked_because"]
         elif not known:
@@ -131,7 +92,7 @@ def judge(
     if len(repeated) < 2:
         return Verdict(metric, None, left_out, list(values), margin)
     left_out |= dict.fromkeys(sorted(values.keys() - repeated.keys()), "it has one repeat")
-    ranking = rank(repeated, higher_is_better=higher_is_better(metric), margin=margin)
+    ranking = rank(repeated, higher_is_better=METRICS[metric].better == "higher", margin=margin)
     return Verdict(metric, ranking, left_out, list(values), margin)
 
 
@@ -150,7 +111,9 @@ def by_cell(trials: pd.DataFrame) -> dict[str, list[dict[Any, Any]]]:
 
 
 def verdict_table(cells: pd.DataFrame, trials: pd.DataFrame, margin: float) -> pd.DataFrame:
-    metrics = [*_ALWAYS, *(metric for metric in _WHERE_KNOWN if cells[metric].notna().any())]
+    metrics = [name for name, metric in METRICS.items() if metric.verdict == "always"]
+    optional = (name for name, metric in METRICS.items() if metric.verdict == "where known")
+    metrics += [name for name in optional if cells[name].notna().any()]
     repeats = by_cell(trials)
     rows = [
         point.columns() | judge(here, repeats, metric, margin).row()

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from enginelab.common.errors import InputError
-from enginelab.serving.weights.config import HubError, ModelConfig, read_config
+from enginelab.serving.weights.config import ModelConfig, NoConfigError, read_config
 
 
 def plan(
@@ -66,7 +66,7 @@ def _config(model: str, quantization: str | None) -> ModelConfig:
 
     try:
         return read_config(model)
-    except HubError as fault:
+    except NoConfigError as fault:
         # A bundled shape is of the 16-bit model, so it cannot say how another edition is stored.
         if not (shape := known_config(model)) or (is_named_as_quantized(model) and not quantization):
             raise

@@ -95,7 +95,7 @@ def profile(
     refuse_extra(context.args, [name for parameter in context.command.params for name in parameter.opts])
     study = study_from_flags(context.params)
 
-    from enginelab.runner.runner import run_study
+    from enginelab.runner.main import run_study
 
     path = run_study(study, lambda update: print(update, file=sys.stderr, flush=True))
 
@@ -130,11 +130,8 @@ def _print_tables(run: "Run") -> None:
         if {"p99", "p90"} & set(cell["few_samples"]):
             print("* Too few requests for this percentile.")
         for check in run.checks[run.checks["cell"] == cell["cell"]].to_dict("records"):
-            print(
-                strip_controls(
-                    f"{'Warning' if check['material'] else 'Note'} ({check['flag']}): {check['reason']}."
-                )
-            )
+            level = "Warning" if check["material"] else "Note"
+            print(strip_controls(f"{level} ({check['flag']}): {check['reason']}."))
     for note in (note for arm in run.arms.values() for note in arm.notes):
         print(strip_controls(f"Note: {note}."))
     sys.stdout.flush()

@@ -70,13 +70,10 @@ def read_study(study: str, assignments: list[str] | None) -> dict[str, Any]:
 
 
 def _measure(study: "Study") -> None:
-    from enginelab.runner.readiness import set_up_all
-    from enginelab.runner.run_state import RunState, directory_of
+    from enginelab.runner.main import check_study
 
-    # The measuring process checks these too, but a refusal should not wait for a kernel.
-    set_up_all(study)
-    directory = directory_of(study)
-    RunState(study, directory)
+    # The measuring process checks this too, but a refusal should not wait for a kernel.
+    directory = check_study(study).directory
     if directory.path.exists():
         with directory.locked():
             pass
@@ -95,15 +92,12 @@ def _measure(study: "Study") -> None:
                 file=sys.stderr,
             )
         raise
-    from enginelab.analysis.decision import decide
+    from enginelab.analysis.kinds import decide
     from enginelab.analysis.run import load_run
 
     found = decide(stored := load_run(directory.path))
-    print(
-        strip_controls(
-            "\n".join(["", found.headline, *found.details, "", f"Report: {directory.report_path}"])
-        )
-    )
+    lines = ["", found.headline, *found.details, "", f"Report: {directory.report_path}"]
+    print(strip_controls("\n".join(lines)))
     exit_for(stored)
 
 

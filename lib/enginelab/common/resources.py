@@ -29,7 +29,7 @@ def cache_dir() -> Path:
 
 
 def runs_dir() -> Path:
-    """One place for a whole checkout, since JupyterLab starts its kernels in notebooks/."""
+    """Where new runs go. A checkout has one such folder, since JupyterLab starts kernels in notebooks/."""
     here = Path.cwd()
     return (_ROOT if here.is_relative_to(_ROOT) else here) / "runs"
 
@@ -37,5 +37,6 @@ def runs_dir() -> Path:
 def run_path(name: str | os.PathLike[str]) -> Path:
     """`example` is the bundled run of the quick start, and a bare name may be one under runs/."""
     places = [Path(name).expanduser(), runs_dir().parent / name, runs_dir() / name]
-    places += [data_dir() / "example-run"] * (name == "example")
+    if name == "example":
+        places.append(data_dir() / "example-run")
     return next((place for place in places if place.is_dir()), places[0])

@@ -108,6 +108,7 @@ def _table(path: Path, text: str) -> Iterator[Row]:
         if not any(field.strip() for field in fields):
             continue
         if len(fields) < len(named) or any(field.strip() for field in fields[len(names) :]):
-            advice = f"; put a field that holds '{delimiter}' in double quotes" * (len(fields) > len(names))
-            raise InputError(f"{where}: {len(fields)} fields under {len(names)} column names{advice}")
+            problem = f"{where}: {len(fields)} fields under {len(names)} column names"
+            advice = f"; put a field that holds '{delimiter}' in double quotes"
+            raise InputError(problem + advice if len(fields) > len(names) else problem)
         yield where, {name: field for name, field in zip(names, fields, strict=False) if name}

@@ -1,12 +1,21 @@
 """Models that refuse what they do not know, in one readable message."""
 
 from collections.abc import Mapping
+from enum import Enum, auto
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from enginelab.common.errors import InputError
 from enginelab.common.text import unknown
+
+
+class Role(Enum):
+    """Marks on a key's definition. An unmarked key changes the work, so a resumed run must keep its value."""
+
+    MAY_CHANGE = auto()  # stored trials stay valid when it changes
+    FILE = auto()  # it names a file, whose content is what a resumed run must keep
+    GENERATED = auto()  # it shapes generated requests, so it cannot apply to a trace or to agent sessions
 
 
 class Strict(BaseModel):
@@ -27,14 +36,22 @@ class Strict(BaseModel):
         try:
             return cls.model_validate(given)
         except ValidationError as invalid:
-            raise InputError("; ".join(dict.fromkeys(map(_explain, invalid.errors()[:3])))) from None
+            raise InputError(explain(invalid)) from None
+
+    @classmethod
+    def keys_with(cls, role: Role) -> list[str]:
+        return [key for key, field in cls.model_fields.items() if role in field.metadata]
 
     def given(self) -> dict[str, Any]:
-        """Only what differs from the defaults, so that a key added later changes no stored identity."""
+        """The keys that differ from their defaults. A key that a later release adds is thus no change."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
 
-def _explain(error: Mapping[str, Any]) -> str:
+def explain(invalid: ValidationError) -> str:
+    return "; ".join(dict.fromkeys(map(_explain_one, invalid.errors()[:3])))
+
+
+def _explain_one(error: Mapping[str, Any]) -> str:
     where = ".".join(part for part in error["loc"] if isinstance(part, str))
     if error["type"] == "value_error":
         what = str(error["ctx"]["error"])

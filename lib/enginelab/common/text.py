@@ -36,7 +36,7 @@ def count(number: int, noun: str) -> str:
 
 
 def rounded(value: float) -> str:
-    """Three significant digits, or every whole one."""
+    """Write three significant digits, or the whole number if it has more."""
     return f"{value:,.0f}" if abs(value) >= 99.95 or value == 0 else f"{value:#.3g}"
 
 

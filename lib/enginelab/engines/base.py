@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from enginelab.study.arm import Arm
+from enginelab.engines.settings import LaunchSettings
 
 PREFILL_TOKENS = 8192  # a step's token budget for every engine; their own defaults vary with the GPU
 GGUF_TYPES = ("gguf", "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0")
@@ -16,7 +16,8 @@ ANY = None  # in `Engine.settings`: every value is taken
 class ServerConfig:
     """One launch, with every default settled. Paths are the same inside a container as outside."""
 
-    arm: Arm
+    arm: LaunchSettings
+    model: str
     weights: str
     draft_weights: str | None
     quantized: bool  # whether the checkpoint already is
@@ -67,6 +68,8 @@ class Image:
 @dataclass(frozen=True, kw_only=True)
 class Engine:
     name: str
+    aliases: tuple[str, ...] = ()
+    color: str | None = None  # in figures, from the colour-blind-safe palettes of Okabe and Ito, and of Tol
     program: tuple[str, ...]
     command: Callable[[ServerConfig], Command]
     # The launch settings that it has, each with its values. Any other is refused.
@@ -77,10 +80,13 @@ class Engine:
     conda_note: str | None = None
     help_flag: str | None = "--help"
     quantizes_to_fp8: bool = False  # as it loads; otherwise the checkpoint must be quantized already
+    reads_gguf: bool = False  # it serves a GGUF file, not a safetensors checkpoint
+    has_slots: bool = False  # it reserves a fixed cache for each sequence when it starts
+    single_gpu: bool = False
     api_key_variable: str | None = None
 
     api: str = "completions"
-    served_name: Callable[[ServerConfig], str] = lambda config: config.arm.model or ""
+    served_name: Callable[[ServerConfig], str] = lambda config: config.model
     force_length: Mapping[str, Any] = field(default_factory=lambda: {"ignore_eos": True})
     ready_path: str = "/health"
     version_at: tuple[str, str] | None = None  # a route, and the key in its JSON

@@ -12,7 +12,7 @@ def _command(config: ServerConfig) -> Command:
     kv_dtype = _KV_DTYPES.get(arm.kv_dtype or "")
     flags = {
         "-m": config.weights,
-        "-a": arm.model,
+        "-a": config.model,
         "--host": config.host,
         "--port": config.port,
         "-np": slots,
@@ -34,12 +34,14 @@ def _command(config: ServerConfig) -> Command:
         "--metrics": True,
         "--offline": True,
     }
-    notes = [f"llama.cpp has {slots} slots, so any more requests wait"] * (config.users > slots)
+    notes = [f"llama.cpp has {slots} slots, so any more requests wait"] if config.users > slots else []
     return Command(flags, notes=notes)
 
 
 ENGINE = Engine(
     name="llama.cpp",
+    aliases=("llamacpp", "llama-cpp"),
+    color="#E69F00",
     program=("llama-server",),
     command=_command,
     settings={
@@ -54,6 +56,8 @@ ENGINE = Engine(
         "kv_offload_gb": ANY,
         "kv_offload_backend": ("native",),
     },
+    reads_gguf=True,
+    has_slots=True,
     image=Image("ghcr.io/ggml-org/llama.cpp:server-cuda-b11960", cuda=12, entrypoint_words=1),
     port=8080,
     conda_specs=("llama.cpp ==9222 cpu*",),

@@ -8,7 +8,7 @@ _KV_DTYPES = {"fp8": "fp8", "fp8_e4m3": "fp8", "fp8_e5m2": "fp8_e5m2", "int8": "
 def _algorithm(config: ServerConfig) -> str | None:
     if not (speculation := config.arm.speculation) or speculation.method != "mtp":
         return speculation.method if speculation else None
-    return "deepseek_mtp" if "deepseek" in (config.arm.model or "").lower() else "qwen3_5_mtp"
+    return "deepseek_mtp" if "deepseek" in config.model.lower() else "qwen3_5_mtp"
 
 
 def _command(config: ServerConfig) -> Command:
@@ -16,7 +16,7 @@ def _command(config: ServerConfig) -> Command:
     # TurboMind refuses an FP8 cache, and only warns as it runs without speculation.
     pytorch = bool(arm.speculation) or (arm.kv_dtype or "").startswith("fp8")
     flags = {
-        "--model-name": arm.model,
+        "--model-name": config.model,
         "--server-name": config.host,
         "--server-port": config.port,
         "--backend": "pytorch" if pytorch else "turbomind",
@@ -34,12 +34,13 @@ def _command(config: ServerConfig) -> Command:
         "--speculative-num-draft-tokens": arm.speculation and arm.speculation.tokens,
         "--generation-config": "lmdeploy",
     }
-    notes = ["LMDeploy runs its PyTorch backend, since TurboMind lacks a setting of this arm"] * pytorch
-    return Command(flags, [config.weights], notes=notes)
+    note = "LMDeploy runs its PyTorch backend, since TurboMind lacks a setting of this arm"
+    return Command(flags, [config.weights], notes=[note] if pytorch else [])
 
 
 ENGINE = Engine(
     name="lmdeploy",
+    color="#56B4E9",
     program=("lmdeploy", "serve", "api_server"),
     command=_command,
     settings={

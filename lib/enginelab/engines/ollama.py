@@ -55,6 +55,7 @@ def _load_model(url: str, config: ServerConfig) -> None:
 
 ENGINE = Engine(
     name="ollama",
+    color="#44AA99",
     program=("ollama", "serve"),
     command=_command,
     settings={
@@ -65,6 +66,8 @@ ENGINE = Engine(
         "kv_dtype": _KV_DTYPES,
         "prefix_caching": (True,),
     },
+    reads_gguf=True,
+    has_slots=True,
     image=Image("docker.io/ollama/ollama:0.32.15", cuda=12, entrypoint_words=1),
     port=11434,
     conda_specs=("ollama ==0.24.0 cpu*",),

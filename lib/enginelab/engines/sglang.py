@@ -26,7 +26,7 @@ def _command(config: ServerConfig) -> Command:
     arm = config.arm
     flags = {
         "--model-path": config.weights,
-        "--served-model-name": arm.model,
+        "--served-model-name": config.model,
         "--host": config.host,
         "--port": config.port,
         "--dtype": arm.dtype,
@@ -52,6 +52,7 @@ def _command(config: ServerConfig) -> Command:
 
 ENGINE = Engine(
     name="sglang",
+    color="#D55E00",
     program=("python3", "-m", "sglang.launch_server"),
     command=_command,
     settings={

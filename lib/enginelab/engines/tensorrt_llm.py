@@ -54,6 +54,8 @@ def _command(config: ServerConfig) -> Command:
 
 ENGINE = Engine(
     name="tensorrt-llm",
+    aliases=("trtllm",),
+    color="#117733",
     program=("trtllm-serve", "serve"),
     command=_command,
     settings={

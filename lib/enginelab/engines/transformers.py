@@ -29,9 +29,11 @@ def _command(config: ServerConfig) -> Command:
 
 ENGINE = Engine(
     name="transformers",
+    color="#882255",
     program=("transformers", "serve"),
     command=_command,
     settings={"dtype": ANY},
+    single_gpu=True,
     conda_specs=(
         "transformers 5.17.*",
         "python 3.12.*",

@@ -15,7 +15,7 @@ def _command(config: ServerConfig) -> Command:
         speculation |= {"model": config.draft_weights} if config.draft_weights else {}
     lmcache = arm.kv_offload_backend == "lmcache"
     flags = {
-        "--served-model-name": arm.model,
+        "--served-model-name": config.model,
         "--host": config.host,
         "--port": config.port,
         "--dtype": arm.dtype,
@@ -48,6 +48,7 @@ def _command(config: ServerConfig) -> Command:
 
 ENGINE = Engine(
     name="vllm",
+    color="#0072B2",
     program=("vllm", "serve"),
     command=_command,
     settings={

@@ -1,5 +1,6 @@
 """Send one request and time it. A fault comes back in the record: nothing is retried or raised."""
 
+import asyncio
 import fcntl
 import hashlib
 import os
@@ -15,6 +16,7 @@ from urllib.parse import quote
 import aiohttp
 import orjson
 
+from enginelab.common.errors import InputError
 from enginelab.load.record import SILENCE, Record
 from enginelab.load.transport.clock import ask_for_stamps
 from enginelab.load.transport.connection import CURRENT, Exchange, StampedConnector
@@ -63,6 +65,11 @@ class Client:
         self._count_tokens = count_tokens
 
     async def __aenter__(self) -> Self:
+        if not isinstance(loop := asyncio.get_running_loop(), asyncio.SelectorEventLoop):
+            raise InputError(
+                f"the client cannot take timestamps on {type(loop).__module__}'s event loop, "
+                "which reads the sockets itself; run it on asyncio's own loop"
+            )
         # The kernel stamps packets only while some socket wants it, and switches on with a delay.
         self._stamp_holder = socket.socket()
         ask_for_stamps(self._stamp_holder)

@@ -20,7 +20,7 @@ class LoopStats:
 
 @asynccontextmanager
 async def monitor_loop() -> AsyncIterator[LoopStats]:
-    """The result is filled when the block ends."""
+    """Measure the event loop's CPU use and lag. The yielded object is filled when the block ends."""
     stats, lags_s = LoopStats(), []
 
     async def tick() -> None:

@@ -185,7 +185,7 @@ async def thinking_loop(
     duration_s: float,
     go_on: Callable[[Record], bool],
 ) -> list[Record]:
-    """Each user yields think times and requests, and has `first_shares` of its first thought left."""
+    """Each user yields think times and requests. Only `first_shares` of its first think time is waited."""
     stopped = asyncio.Event()
     log = RecordLog(lambda record: None if go_on(record) else stopped.set())
     firsts = [next(turns) for turns in users]

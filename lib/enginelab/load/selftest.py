@@ -48,8 +48,10 @@ def levels() -> Iterator[Level]:
 
 
 async def _measure(port: int, streams: int) -> Level:
-    from enginelab.client import Client, Request, closed_loop
+    from enginelab.load.client import Client
     from enginelab.load.loop_monitor import monitor_loop
+    from enginelab.load.schedule import closed_loop
+    from enginelab.load.wire.dialect import Request
 
     async with Client(f"127.0.0.1:{port}", "pace", timeout_s=10) as client, monitor_loop():
         requests = repeat(Request("", _TOKENS), 3 * streams)

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from enginelab.analysis.run import Run
-from enginelab.analysis.verdicts import THROUGHPUT, label
 from enginelab.report.markup import note
 from enginelab.report.panels import MAX_PANELS, Look, View, level_axis, looks, value_axis
+from enginelab.store.metrics import METRICS, THROUGHPUT
 from enginelab.study.point import Point
 
 LOAD_LABELS = {
@@ -25,7 +25,7 @@ _HOLLOW = (
 
 
 def looks_of(run: Run) -> dict[str, Look]:
-    return looks({name: arm.engine for name, arm in run.arms.items()})
+    return looks({name: arm.settings.engine for name, arm in run.arms.items()})
 
 
 def _groups(run: Run, metric: str) -> Iterator[tuple[Point, pd.DataFrame]]:
@@ -34,28 +34,15 @@ def _groups(run: Run, metric: str) -> Iterator[tuple[Point, pd.DataFrame]]:
     points = [Point.of(cell) for cell in cells.to_dict("records")]
     for key in sorted({point.order[:3] for point in points}):
         alike = [point for point in points if point.order[:3] == key]
-        yield (
-            alike[0],
-            cells[[point.order[:3] == key for point in points]].assign(
-                level=[point.level for point in alike]
-            ),
-        )
+        group = cells[[point.order[:3] == key for point in points]]
+        yield alike[0], group.assign(level=[point.level for point in alike])
 
 
 def _curves(axes: Axes, cells: pd.DataFrame, x: str, y: str, look: dict[str, Look]) -> None:
     for arm, own in cells.sort_values("level").groupby("arm", sort=False):
         style = look[str(arm)]
-        sns.lineplot(
-            own,
-            x=x,
-            y=y,
-            sort=False,
-            estimator=None,
-            color=style.color,
-            linestyle=style.linestyle,
-            linewidth=1.4,
-            ax=axes,
-        )
+        line = {"color": style.color, "linestyle": style.linestyle, "linewidth": 1.4}
+        sns.lineplot(own, x=x, y=y, sort=False, estimator=None, ax=axes, **line)
         errors: Any = {
             f"{side}err": [own[name] - own[f"{name}_low"], own[f"{name}_high"] - own[name]]
             for side, name in (("x", x), ("y", y))
@@ -75,15 +62,14 @@ def _legend(look: dict[str, Look], cells: pd.DataFrame) -> dict[str, Look]:
     return {arm: style for arm, style in look.items() if arm in set(cells["arm"])}
 
 
-def against_load(run: Run, metrics: dict[str, str], absent: str) -> View:
-    """`metrics` maps a column to its axis label."""
+def against_load(run: Run, metrics: list[str], absent: str) -> View:
     view, look = View(), looks_of(run)
     wanted = [(metric, point, cells) for metric in metrics for point, cells in _groups(run, metric)]
     for metric, point, cells in sorted(wanted, key=lambda each: each[1].order[:3])[-MAX_PANELS:]:
         with view.panel(
             _title(run, point, cells),
-            "Users connected" if run.is_capacity else LOAD_LABELS[point.axis],
-            metrics[metric],
+            "Users connected" if run.study.has_sessions else LOAD_LABELS[point.axis],
+            METRICS[metric].heading,
             _legend(look, cells),
         ) as axes:
             _curves(axes, cells, "level", metric, look)
@@ -94,7 +80,7 @@ def against_load(run: Run, metrics: dict[str, str], absent: str) -> View:
                 axes.annotate("ideal", (ideal.index[0], ideal.iloc[0] + 0.01), va="bottom", fontsize=9)
                 axes.set(yscale="linear", ylim=(0, 1.08))
                 axes.yaxis.set_major_formatter(PercentFormatter(1))
-            if (limit := run.slo.get(metric)) and limit < axes.get_ylim()[1]:
+            if (limit := run.study.slo.get(metric)) and limit < axes.get_ylim()[1]:
                 axes.axhline(limit, color="0.3", linewidth=0.9, linestyle=":")
                 axes.annotate(
                     "SLO", (0.01, limit), xycoords=("axes fraction", "data"), va="bottom", fontsize=9
@@ -107,33 +93,31 @@ def against_load(run: Run, metrics: dict[str, str], absent: str) -> View:
 
 
 def _title(run: Run, point: Point, cells: pd.DataFrame) -> str:
-    what = "agent sessions" if run.is_capacity else point.lengths
+    what = "agent sessions" if run.study.has_sessions else point.lengths
     return f"{what[0].upper()}{what[1:]} ({' and '.join(cells['origin'].unique())})"
 
 
 def throughput(run: Run) -> View:
-    view = against_load(run, {THROUGHPUT: "Output tokens/s"}, "No cell has a throughput.")
+    view = against_load(run, [THROUGHPUT], "No cell has a throughput.")
     return View(*view.parts, note(_HOLLOW)) if run.cells[THROUGHPUT].notna().any() else view
 
 
 def latency(run: Run) -> View:
     known = [name for name in ("ttft", "tpot") if run.cells[f"{name}_p50_ms"].notna().any()] or ["latency"]
-    metrics = [
-        key
-        for name in known
-        for key in [key for key in run.slo if key.startswith(name)] or [f"{name}_p50_ms"]
-    ]
-    return against_load(run, {key: f"{label(key)}, ms" for key in metrics}, "No cell has a latency.")
+    metrics = []
+    for name in known:
+        metrics += [key for key in run.study.slo if key.startswith(name)] or [f"{name}_p50_ms"]
+    return against_load(run, metrics, "No cell has a latency.")
 
 
 def goodput(run: Run) -> View:
-    absent = "No cell has a goodput." if run.slo else "Goodput needs an `slo` in the study."
-    return against_load(run, {"goodput_per_s": "Requests a second within the SLO"}, absent)
+    absent = "No cell has a goodput." if run.study.slo else "Goodput needs an `slo` in the study."
+    return against_load(run, ["goodput_per_s"], absent)
 
 
 def energy(run: Run) -> View:
     absent = "No GPU's energy was read, so joules a token are unknown."
-    return against_load(run, {"joules_per_token": "Joules an output token"}, absent)
+    return against_load(run, ["joules_per_token"], absent)
 
 
 def frontier(run: Run) -> View:
@@ -158,13 +142,8 @@ def frontier(run: Run) -> View:
             _curves(axes, cells, "speed", THROUGHPUT, look)
             value_axis(axes, "x", cells["speed"])
             for cell in best.to_dict("records"):
-                axes.annotate(
-                    f"{cell['level']:,g}",
-                    (cell["speed"], cell[THROUGHPUT]),
-                    (5, 5),
-                    textcoords="offset points",
-                    fontsize=8,
-                )
+                where = cell["speed"], cell[THROUGHPUT]
+                axes.annotate(f"{cell['level']:,g}", where, (5, 5), textcoords="offset points", fontsize=8)
     caption = (
         "The grey band joins the ranked cells that no other beats on both axes; the numbers are their loads."
     )

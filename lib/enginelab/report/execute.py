@@ -44,7 +44,7 @@ def _run(source: Path, executed: Path, parameters: Mapping[str, Any]) -> None:
     ended = threading.Event()
 
     class OwnKernel(AsyncKernelManager):
-        """This interpreter, whatever the user's `python3` kernel is, and no TCP port."""
+        """A kernel on this interpreter, whatever the user's `python3` kernel is. It opens no TCP port."""
 
         def __init__(self, **options: Any) -> None:
             super().__init__(**options, transport="ipc", ip=str(source.with_name("kernel")))
@@ -100,7 +100,7 @@ def rebuild(paths: list[Path], out: Path | None = None) -> Path:
         out = out or Path("comparison.html")
         execute("compare_runs", {"runs": [str(directory.path) for directory in directories]}, out)
         return out
-    directory, name = directories[0], manifests[0]["study"].get("notebook", "engine_comparison")
+    directory, name = directories[0], manifests[0].study.notebook
     if directory.path.is_relative_to(resources.data_dir()):
         out = out or Path("report.html")  # the bundled run stays as it is
     notebook = None if out else directory.notebook_path

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.colors import LogNorm
@@ -9,12 +10,12 @@ from matplotlib.colors import LogNorm
 from enginelab.analysis import verdicts
 from enginelab.analysis.run import Run
 from enginelab.analysis.statistics import rank
-from enginelab.analysis.verdicts import THROUGHPUT
 from enginelab.common.text import rounded
 from enginelab.report import markup
 from enginelab.report.curves import LOAD_LABELS
 from enginelab.report.panels import MAX_PANELS, View, short
-from enginelab.report.tables import estimate
+from enginelab.report.tables import estimate, marked
+from enginelab.store.metrics import THROUGHPUT, label
 from enginelab.study.point import Point
 
 
@@ -23,13 +24,13 @@ def grid_table(run: Run) -> markup.Html:
     for metric in (THROUGHPUT, "decode_tokens_per_s"):
         rows = [
             {"Load": point.load, "Lengths": point.lengths}
-            | {f" {cell['arm']}": estimate(cell, metric) + " †" * (not cell["ranked"]) for cell in cells}
+            | {f" {cell['arm']}": marked(estimate(cell, metric), cell) for cell in cells}
             for point, cells in sorted(
                 verdicts.by_point(run.cells).items(), key=lambda item: (item[0].level, item[0].order)
             )
         ]
         if run.cells[metric].notna().any():
-            title = f"{verdicts.label(metric).capitalize()}, output tokens/s (95% interval)"
+            title = f"{label(metric).capitalize()}, output tokens/s (95% interval)"
             parts += [markup.heading(title), markup.table(pd.DataFrame(rows), metric)]
     return markup.joined(
         [*parts, markup.note("† Not ranked; see the checks.")] if not run.cells["ranked"].all() else parts
@@ -64,27 +65,16 @@ def _heat_maps(rows: list[dict[str, Any]], title: str, **options: Any) -> View:
             )
             axes.set(title=f"{short(str(arm))}: {title}", xlabel="Tokens", ylabel=LOAD_LABELS[points[0].axis])
             axes.set_xticks(
-                [index + 0.5 for index in range(len(columns))],
-                [each.replace(", ", "\n") for each in columns],
-                rotation=0,
+                np.arange(len(columns)) + 0.5, [each.replace(", ", "\n") for each in columns], rotation=0
             )
-            axes.set_yticks(
-                [index + 0.5 for index in range(len(values))],
-                [f"{level:,g}" for level in values.index],
-                rotation=0,
-            )
+            axes.set_yticks(np.arange(len(levels)) + 0.5, [f"{level:,g}" for level in levels], rotation=0)
             axes.grid(False)
     return view
 
 
 def heat_maps(run: Run) -> View:
     rows = [
-        {
-            "arm": cell["arm"],
-            "point": Point.of(cell),
-            "value": rate,
-            "text": rounded(rate) + " †" * (not cell["ranked"]),
-        }
+        {"arm": cell["arm"], "point": Point.of(cell), "value": rate, "text": marked(rounded(rate), cell)}
         for cell in run.cells.to_dict("records")
         if (rate := cell[THROUGHPUT]) > 0
     ]
@@ -98,7 +88,7 @@ def heat_maps(run: Run) -> View:
 
 def speedups(run: Run) -> View:
     """Each ratio's interval is from that pair's repeats alone."""
-    baseline = run.manifest["study"].get("baseline") or next(iter(run.arms))
+    baseline = run.study.baseline or next(iter(run.arms))
     repeats, rows = verdicts.by_cell(run.trials), []
     for point, cells in verdicts.by_point(run.cells).items():
         sound = {cell["arm"]: cell for cell in cells if cell["ranked"] and cell[THROUGHPUT] > 0}

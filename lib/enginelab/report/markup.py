@@ -1,11 +1,12 @@
-"""Pieces of HTML for a notebook to show. Every function escapes the text that it is given."""
+"""Pieces of HTML for a notebook to show. They come from `templates/parts.html`, which escapes all text."""
 
 import base64
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from html import escape
+from typing import Any
 
+import jinja2
 import pandas as pd
 
 from enginelab.analysis.export import to_csv
@@ -15,91 +16,86 @@ _MAX_ROWS = 500
 _MAX_CSV_BYTES = 1 << 20
 _WORD_CHARS = 18  # a longer cell may wrap
 _PROSE_CHARS = 36
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("enginelab.report"),
+    autoescape=True,
+    trim_blocks=True,
+    finalize=lambda value: strip_controls(value) if type(value) is str else value,
+)
+TEMPLATES.filters["code_spans"] = re.compile(r"`([^`\n]+)`").split
 
 
 @dataclass(frozen=True)
 class Html:
     markup: str = ""
+    title: str = ""  # for the report's page, if this piece opens it
 
-    def _repr_html_(self) -> str:
-        return f'<div class="lab tex2jax_ignore mathjax_ignore">{self.markup}</div>'
+    def __html__(self) -> str:
+        return self.markup
+
+    def _repr_html_(self) -> tuple[str, dict[str, str]]:
+        return _part("output", self).markup, {"title": self.title}
 
     def __repr__(self) -> str:
         return "<HTML>"
 
     def __add__(self, other: "Html") -> "Html":
-        return Html(self.markup + other.markup)
+        return Html(self.markup + other.markup, self.title or other.title)
 
 
-def _text(text: object) -> str:
-    return escape(strip_controls(str(text)))
-
-
-def _prose(text: str) -> str:
-    return re.sub(r"`([^`\n]+)`", r"<code>\1</code>", _text(text))
+def _part(macro: str, *arguments: Any) -> Html:
+    return Html(str(getattr(TEMPLATES.get_template("parts.html").module, macro)(*arguments)))
 
 
 def joined(parts: Iterable[Html]) -> Html:
-    return Html("".join(part.markup for part in parts))
+    return sum(parts, Html())
 
 
-def heading(text: str, level: int = 3) -> Html:
-    return Html(f"<h{level}>{_text(text)}</h{level}>")
+def title(text: str) -> Html:
+    return Html(_part("heading", text, 1).markup, text)
+
+
+def heading(text: str) -> Html:
+    return _part("heading", text)
 
 
 def paragraph(text: str) -> Html:
-    return Html(f"<p>{_prose(text)}</p>")
+    return _part("paragraph", text)
 
 
 def note(text: str) -> Html:
-    return Html(f'<p class="note">{_prose(text)}</p>')
+    return _part("note", text)
 
 
 def code(text: str) -> Html:
-    return Html(f'<pre style="white-space:pre-wrap;overflow-wrap:anywhere">{_text(text)}</pre>')
+    return _part("code", text)
 
 
 def bullets(lines: Iterable[str]) -> Html:
-    items = "".join(f"<li>{_prose(line)}</li>" for line in lines)
-    return Html(items and f"<ul>{items}</ul>")
+    return _part("bullets", list(lines))
 
 
 def folded(summary: str, body: Html) -> Html:
-    return Html(f"<details><summary>{_text(summary)}</summary>{body.markup}</details>")
+    return _part("folded", summary, body)
 
 
 def verdict_box(headline: str, body: Html) -> Html:
-    return Html(
-        f'<div class="answer"><p class="headline"><strong>{_text(headline)}</strong></p>{body.markup}</div>'
-    )
+    return _part("verdict_box", headline, body)
+
+
+def progress(done: int, total: int, lines: list[str]) -> Html:
+    return _part("progress", done, max(1, total), "\n".join(lines))
 
 
 def table(shown: pd.DataFrame, name: str, data: pd.DataFrame | None = None) -> Html:
     """`shown` holds text. `data` is what its CSV file holds, if that is more."""
     if shown.empty:
         return Html()
-    rows = shown.head(_MAX_ROWS).astype(object).where(shown.notna(), "")
+    rows = shown.head(_MAX_ROWS).astype(object).where(shown.notna(), "").map(str)
     kinds = [_kind(rows[column]) for column in rows.columns]
-    head = "".join(
-        f'<th class="{kind}">{_text(column)}</th>' for column, kind in zip(rows.columns, kinds, strict=True)
-    )
-    body = "".join(
-        "<tr>"
-        + "".join(
-            f'<td class="{kind}">{_cell(value, kind)}</td>' for value, kind in zip(row, kinds, strict=True)
-        )
-        + "</tr>"
-        for row in rows.itertuples(index=False)
-    )
-    markup = f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
-    cut = f"The first {_MAX_ROWS} of {len(shown):,} rows. " * (len(shown) > _MAX_ROWS)
-    return Html(f'{markup}<p class="note">{cut}{_csv_link(shown if data is None else data, name)}</p>')
-
-
-def _cell(value: object, kind: str) -> str:
-    """An interval is set small, and moves under its figure where the table is wide."""
-    figure, bracket, rest = _text(value).partition(" (")
-    return f"{figure} <small>({rest}</small>" if bracket and kind == "number" else _text(value)
+    csv = to_csv(shown if data is None else data).encode("utf-8-sig")  # with a BOM, Excel reads it as UTF-8
+    link = base64.b64encode(csv).decode() if len(csv) <= _MAX_CSV_BYTES else None
+    return _part("table", rows.columns, kinds, rows.to_numpy().tolist(), len(shown), name, link)
 
 
 def _kind(column: Iterable[object]) -> str:
@@ -108,12 +104,3 @@ def _kind(column: Iterable[object]) -> str:
     if all(text[0] in "0123456789-+≈–" for text in texts) and longest <= _PROSE_CHARS:
         return "word" if any(", " in text or "user" in text for text in texts) else "number"
     return "prose" if longest > 2 * _PROSE_CHARS else "phrase" if longest > _WORD_CHARS else "word"
-
-
-def _csv_link(data: pd.DataFrame, name: str) -> str:
-    if len(csv := to_csv(data).encode("utf-8-sig")) > _MAX_CSV_BYTES:  # with a BOM, Excel reads it as UTF-8
-        return "This table is too large to embed as CSV; use <code>enginelab export</code>."
-    return (
-        f'<a download="{_text(name)}.csv" '
-        f'href="data:text/csv;base64,{base64.b64encode(csv).decode()}">Save as CSV</a>'
-    )

@@ -19,21 +19,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
+from enginelab.engines import ENGINES
 from enginelab.report.markup import Html
 
 MAX_PANELS = 12
 _WIDTH_IN, _DPI = 5.2, 150
-# From the colour-blind-safe palettes of Okabe and Ito, and of Paul Tol.
-_ENGINE_COLORS = {
-    "vllm": "#0072B2",
-    "sglang": "#D55E00",
-    "llama.cpp": "#E69F00",
-    "ollama": "#44AA99",
-    "transformers": "#882255",
-    "lmdeploy": "#56B4E9",
-    "tgi": "#CC79A7",
-    "tensorrt-llm": "#117733",
-}
+_ENGINE_COLORS = {name: engine.color for name, engine in ENGINES.items() if engine.color}
 _SPARE_COLORS = ("#332288", "#999933", "#555555", "#AA4499")
 _MARKERS = "os^DvP<X>ph*"
 _DASHES = ("-", "--", ":", "-.")
@@ -50,11 +41,8 @@ class Look:
 def looks(engines: Mapping[str, str | None]) -> dict[str, Look]:
     """An engine has one colour everywhere. Its arms differ in their dashes, and all arms in their markers."""
     free = [color for engine, color in _ENGINE_COLORS.items() if engine not in engines.values()]
-    spare, uses, found = (
-        cycle([*_SPARE_COLORS, *free] if any(engines.values()) else [*free, *_SPARE_COLORS]),
-        Counter[str](),
-        {},
-    )
+    spare = cycle([*_SPARE_COLORS, *free] if any(engines.values()) else [*free, *_SPARE_COLORS])
+    uses, found = Counter[str](), {}
     for (arm, engine), marker in zip(engines.items(), cycle(_MARKERS), strict=False):
         color = _ENGINE_COLORS.get(engine or "") or next(spare)
         found[arm] = Look(color, marker, _DASHES[uses[color] % len(_DASHES)])
@@ -91,13 +79,9 @@ class View:
             axes.set(title=title, xlabel=xlabel, ylabel=ylabel)
             if legend:
                 handles = [Line2D([], [], ms=5, **vars(look)) for look in legend.values()]
+                names = list(map(short, legend))
                 figure.legend(
-                    handles,
-                    list(map(short, legend)),
-                    loc="outside lower center",
-                    ncols=columns,
-                    frameon=False,
-                    fontsize=9,
+                    handles, names, loc="outside lower center", ncols=columns, frameon=False, fontsize=9
                 )
 
     def draw(self, make: Callable[[], Figure], alt: str) -> None:
@@ -132,7 +116,7 @@ def log_ticks(axis: Axis, decades: float) -> None:
 
 
 def value_axis(axes: Axes, which: str, values: Iterable[float]) -> None:
-    """From zero, or logarithmic where the values span too much for that."""
+    """Start the axis at zero, or make it logarithmic where the values span too much for that."""
     known = [value for value in values if value > 0]
     axis = axes.xaxis if which == "x" else axes.yaxis
     if known and max(known) > 30 * min(known):

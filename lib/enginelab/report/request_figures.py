@@ -6,11 +6,12 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from enginelab.analysis.decision import decide
+from enginelab.analysis.kinds import decide
 from enginelab.analysis.run import Run
 from enginelab.report.curves import looks_of
 from enginelab.report.markup import note
 from enginelab.report.panels import MAX_PANELS, View, short, value_axis
+from enginelab.store.metrics import METRICS
 from enginelab.study.point import Point
 
 _DRAWN_REQUESTS = 300
@@ -34,13 +35,7 @@ def distributions(run: Run) -> View:
     if not (found := _deciding(run)):
         return View(note(_NO_REQUESTS))
     (point, requests), view, look = found, View(), looks_of(run)
-    titles = {
-        "ttft_ms": "TTFT, ms",
-        "tpot_ms": "TPOT, ms",
-        "latency_ms": "Latency, ms",
-        "stall_ms": "Longest stall, ms",
-    }
-    for metric, title in titles.items():
+    for metric in ("ttft_ms", "tpot_ms", "latency_ms", "stall_ms"):
         values = {
             str(arm): own.to_numpy()
             for arm, own in requests.dropna(subset=metric).groupby("arm", sort=False)[metric]
@@ -48,7 +43,10 @@ def distributions(run: Run) -> View:
         if not values:
             continue
         with view.panel(
-            str(point), title, "Share of successful requests", {arm: look[arm] for arm in values}
+            str(point),
+            METRICS[metric].heading,
+            "Share of successful requests",
+            {arm: look[arm] for arm in values},
         ) as axes:
             for arm, own in values.items():
                 drawn = np.quantile(own, np.linspace(0, 1, _QUANTILES)) if len(own) > _QUANTILES else own
@@ -71,14 +69,8 @@ def timeline(run: Run) -> View:
             axis=1, how="all"
         )
         title = f"{short(str(arm))}: {point.load}, repeat {repeat + 1}"
-        drawn.append(
-            (
-                title,
-                own[own["repeat"] == repeat].sort_values("sent_s").head(_DRAWN_REQUESTS),
-                samples,
-                look[str(arm)].color,
-            )
-        )
+        first = own[own["repeat"] == repeat].sort_values("sent_s").head(_DRAWN_REQUESTS)
+        drawn.append((title, first, samples, look[str(arm)].color))
     end_s = max((own["end_s"].max() for _, own, _, _ in drawn), default=0)
     for each in drawn:  # on one time scale, so that a slower arm looks slower
         _draw_timeline(view, *each, end_s)

@@ -3,18 +3,20 @@
 import json
 import re
 import tempfile
-from html import escape
 from pathlib import Path
-from urllib.parse import quote
+
+from bs4 import BeautifulSoup
 
 from enginelab.common import files, resources
 from enginelab.common.errors import InputError
 from enginelab.common.text import slug
 from enginelab.report.execute import execute, rebuild
-from enginelab.report.page import headline_of, page, title_of
+from enginelab.report.markup import TEMPLATES
 from enginelab.store.directory import RunDirectory
 from enginelab.store.scrub import scrubbed_copy
 from enginelab.study.report_studies import REPORT_STUDIES, ReportStudy
+
+_SUMMARY = {"title": "h1", "about": "h1 + .note", "headline": ".headline"}
 
 
 def publish_runs(paths: list[Path], site: Path, *, keep_private: bool) -> list[Path]:
@@ -55,19 +57,20 @@ def _reading(path: Path) -> ReportStudy | None:
 
 
 def _page_name(path: Path) -> str:
-    """The same for a run that is published again, and different for another run of the same study."""
+    """A file name that stays the same when a run is published again, and differs between runs."""
     manifest = RunDirectory(path).manifest()
-    digits = re.sub(r"\D", "", manifest["created"])
-    return f"{slug(manifest['title'])}-{digits[:8]}-{digits[8:14]}.html"
+    digits = re.sub(r"\D", "", manifest.created)
+    return f"{slug(manifest.title)}-{digits[:8]}-{digits[8:14]}.html"
 
 
 def write_index(site: Path) -> None:
-    entries = []
+    """List every report in the folder, whichever release wrote it and whatever it has been renamed to."""
+    pages = []
     for path in sorted(site.glob("*.html")):
-        html = path.read_text(encoding="utf-8", errors="replace")
-        if headline := headline_of(html):
-            about = re.search(r'</h1><p class="note">([^<]*)', html)
-            link = f'<h2><a href="{quote(path.name)}">{escape(title_of(html))}</a></h2>'
-            entries.append(f'{link}<p>{escape(headline)}</p><p class="note">{about[1] if about else ""}</p>')
-    files.write_text(site / "index.html", page("\n".join(["<h1>enginelab reports</h1>", *entries])))
+        page = BeautifulSoup(path.read_bytes(), "html.parser")
+        found = {name: tag.text for name, selector in _SUMMARY.items() if (tag := page.select_one(selector))}
+        if "headline" in found:
+            pages.append(found | {"file": path.name})
+    index = TEMPLATES.get_template("index.html").render(title="enginelab reports", pages=pages)
+    files.write_text(site / "index.html", index)
     (site / ".nojekyll").touch()

@@ -7,7 +7,7 @@ import yaml
 
 from enginelab.analysis.answer import Answer
 from enginelab.analysis.arms import ArmRecord
-from enginelab.analysis.decision import decide
+from enginelab.analysis.kinds import decide
 from enginelab.analysis.run import Run
 from enginelab.common.text import count, join
 from enginelab.report import markup
@@ -16,7 +16,7 @@ from enginelab.report.tables import without_blanks
 
 
 def about(run: Run) -> str:
-    models = dict.fromkeys(filter(None, (arm.settings.get("model") for arm in run.arms.values())))
+    models = dict.fromkeys(filter(None, (arm.settings.model for arm in run.arms.values())))
     hardware = dict.fromkeys(filter(None, (arm.hardware for arm in run.arms.values())))
     days = sorted({started[:10] for started in run.trials["started"].dropna()})
     parts = [
@@ -35,61 +35,46 @@ def answer(run: Run) -> Html:
 def opening(run: Run, found: Answer) -> Html:
     body = [*map(markup.paragraph, found.details[:2]), markup.bullets(found.details[2:])]
     for name in found.arms:
-        if command := run.arms[name].fact("command"):
+        if command := run.arms[name].latest.command:
             shown = markup.code(command)
-            body.append(
-                markup.note(f"Launch {name} with:") + shown
-                if len(found.arms) == 1
-                else markup.folded(f"The command that launched {name}", shown)
-            )
-        elif url := run.arms[name].settings.get("url"):
+            if len(found.arms) == 1:
+                body += [markup.note(f"Launch {name} with:"), shown]
+            else:
+                body.append(markup.folded(f"The command that launched {name}", shown))
+        elif url := run.arms[name].settings.url:
             body.append(markup.note(f"{name} was already running, at {url}."))
-    if (
-        found.arms
-        and run.cells["cost_per_million_tokens"].isna().all()
-        and any(arm.gpu_count for arm in run.arms.values())
-    ):
-        body.append(
-            markup.note(
-                "For the cost, give the study a gpu_price_per_hour "
-                "and run it again; nothing is measured twice."
-            )
-        )
+    has_gpus = any(arm.gpu_count for arm in run.arms.values())
+    if found.arms and has_gpus and run.cells["cost_per_million_tokens"].isna().all():
+        advice = "For the cost, give the study a gpu_price_per_hour and run it again"
+        body.append(markup.note(f"{advice}; nothing is measured twice."))
     caveats = (
         markup.heading("Before you rely on it") + markup.bullets(found.caveats) if found.caveats else Html()
     )
-    return (
-        markup.heading(run.title, 1)
-        + markup.note(about(run))
-        + markup.verdict_box(found.headline, markup.joined(body))
-        + caveats
-    )
+    box = markup.verdict_box(found.headline, markup.joined(body))
+    return markup.title(run.title) + markup.note(about(run)) + box + caveats
 
 
 def differences(run: Run) -> Html:
-    rows = run.manifest.get("differences")
-    return (
-        markup.table(pd.DataFrame(rows), "differences")
-        if rows
-        else markup.note("Nothing that was recorded differs.")
-    )
+    if run.differences is None or run.differences.empty:
+        return markup.note("Nothing that was recorded differs.")
+    return markup.table(run.differences.rename_axis("").reset_index(), "differences")
 
 
 def arm_facts(arm: ArmRecord) -> dict[str, str]:
     facts = {
-        "Engine": arm.engine,
+        "Engine": arm.settings.engine,
         "Version": arm.version,
-        "Model": arm.settings.get("model"),
-        "Revision": (arm.fact("revision") or "")[:18],
-        "Weights": arm.fact("format"),
+        "Model": arm.settings.model,
+        "Revision": (arm.latest.revision or "")[:18],
+        "Weights": arm.latest.format,
         "Hardware": arm.hardware,
-        "Driver": (arm.fact("machine") or {}).get("driver"),
-        "Runtime": arm.fact("runtime"),
-        "Image": arm.fact("image"),
-        "API": arm.fact("api"),
-        "Server": arm.settings.get("url"),
-        "KV cache, tokens": arm.logged("kv_cache_tokens"),
-        "Measured by": arm.fact("tool"),
+        "Driver": arm.latest.machine and arm.latest.machine.driver,
+        "Runtime": arm.latest.runtime,
+        "Image": arm.latest.image,
+        "API": arm.latest.api,
+        "Server": arm.settings.url,
+        "KV cache, tokens": arm.latest.log_facts.get("kv_cache_tokens"),
+        "Measured by": arm.latest.tool,
     }
     return {name: str(value or "") for name, value in facts.items()}
 
@@ -99,38 +84,29 @@ def provenance(run: Run) -> Html:
     facts = without_blanks([{"Arm": name} | arm_facts(arm) for name, arm in run.arms.items()])
     shared = [name for name in facts.columns[1:] if facts[name].nunique() == 1]
     parts = [markup.bullets(f"{name}: {facts[name].iloc[0]}" for name in shared)]
-    parts += [markup.table(facts.drop(columns=shared), "arms", facts)] * (
-        len(shared) + 1 < len(facts.columns)
-    )
+    if len(shared) + 1 < len(facts.columns):
+        parts.append(markup.table(facts.drop(columns=shared), "arms", facts))
     for name, arm in run.arms.items():
-        if command := arm.fact("command"):
-            digest = f"# {arm.fact('image')} was {arm.fact('digest')}\n" if arm.fact("digest") else ""
+        if command := arm.latest.command:
+            digest = f"# {arm.latest.image} was {arm.latest.digest}\n" if arm.latest.digest else ""
             parts.append(markup.folded(f"The command that launched {name}", markup.code(digest + command)))
-    if (
-        run.trials["host"].nunique() > 1
-        or run.trials.dropna(subset="gpus").astype({"gpus": str}).groupby("arm")["gpus"].nunique().max() > 1
-    ):
+    placements = run.trials.dropna(subset="gpus").astype({"gpus": str}).groupby("arm")["gpus"].nunique()
+    if run.trials["host"].nunique() > 1 or placements.max() > 1:
         places = run.trials[["cell", "repeat", "host", "gpus", "hardware"]].astype(str)
         parts.append(markup.folded("Where each trial ran", markup.table(pd.DataFrame(places), "places")))
-    if manifest["origin"] != "measured":
+    if manifest.origin != "measured":
         return markup.joined(parts)
     clocks = {"kernel": "the kernel's socket timestamps", "process": "the process's clock"}
     used = join([clocks[clock] for clock in run.requests["clock"].dropna().unique()] or ["no clock"])
-    machine = manifest["machine"]
-    study = {key: value for key, value in manifest["study"].items() if key != "out"} | {
-        "seed": manifest["seed"]
+    machine = manifest.machine
+    study = {key: value for key, value in manifest.parameters.items() if key != "out"} | {
+        "seed": manifest.seed
     }
     text = (
-        f"enginelab {manifest['enginelab']} sent the load from {machine['cores']} "
-        f"cores of {machine['cpu']}, and timed it by {used}. "
+        f"enginelab {manifest.enginelab} sent the load from {machine.cores} "
+        f"cores of {machine.cpu}, and timed it by {used}. "
         "To measure it again, save this as study.yaml and run the command below it."
     )
     rerun = f"enginelab run study.yaml --out {shlex.quote(f'runs/{run.path.name}-again')}"
-    return markup.joined(
-        [
-            *parts,
-            markup.paragraph(text),
-            markup.code(yaml.safe_dump(study, sort_keys=False, default_flow_style=None, allow_unicode=True)),
-            markup.code(rerun),
-        ]
-    )
+    study_file = yaml.safe_dump(study, sort_keys=False, default_flow_style=None, allow_unicode=True)
+    return markup.joined([*parts, markup.paragraph(text), markup.code(study_file), markup.code(rerun)])

@@ -8,41 +8,37 @@ import pandas as pd
 
 from enginelab.analysis.profile import profile_table
 from enginelab.analysis.run import Run
-from enginelab.analysis.verdicts import THROUGHPUT, WINNER, by_point, label
+from enginelab.analysis.verdicts import WINNER, by_point
 from enginelab.common.text import join, rounded
 from enginelab.report import markup
 from enginelab.report.markup import Html
+from enginelab.store.metrics import METRICS, THROUGHPUT, label
 from enginelab.study.point import Point
 
-_MAIN = {THROUGHPUT: "Output tokens/s"} | {
-    name: f"{label(name)}, ms" for name in ("ttft_p50_ms", "ttft_p95_ms", "tpot_p50_ms", "tpot_p95_ms")
-}
-_MORE = {
-    "steady_tokens_per_s": "Steady-state tokens/s",
-    "decode_tokens_per_s": "Decode-only tokens/s",
-    "goodput_per_s": "Goodput, requests/s",
-    "ttft_p99_ms": "TTFT p99, ms",
-    "tpot_p99_ms": "TPOT p99, ms",
-    "latency_p50_ms": "Latency p50, ms",
-    "latency_p99_ms": "Latency p99, ms",
-    "stall_max_ms": "Longest stall, ms",
-    "input_tokens_mean": "Mean input tokens",
-    "output_tokens_mean": "Mean output tokens",
-    "joules_per_token": "Joules a token",
-    "cost_per_million_tokens": "Cost of a million output tokens",
-    "hardware_share": "Share of the hardware's limit",
-    "acceptance_length": "Acceptance length",
-    "preemptions": "Preemptions",
-}
+_MAIN = [THROUGHPUT, "ttft_p50_ms", "ttft_p95_ms", "tpot_p50_ms", "tpot_p95_ms"]
+_MORE = [
+    *("steady_tokens_per_s", "decode_tokens_per_s", "goodput_per_s", "ttft_p99_ms", "tpot_p99_ms"),
+    *("latency_p50_ms", "latency_p99_ms", "stall_max_ms", "input_tokens_mean", "output_tokens_mean"),
+    *("joules_per_token", "cost_per_million_tokens", "hardware_share", "acceptance_length", "preemptions"),
+]
 
 
 def estimate(cell: Mapping[Any, Any], name: str) -> str:
     if pd.isna(value := cell[name]):
         return ""
-    text = f"{value:.0%}" if name.endswith("_share") else rounded(value)
+    text = f"{value:.0%}" if METRICS[name].unit == "%" else rounded(value)
     if pd.notna(low := cell.get(f"{name}_low", math.nan)):
         text += f" ({rounded(low)}–{rounded(cell[f'{name}_high'])})"
-    return text + "*" * any(f"_{rank}_" in name for rank in cell["few_samples"])
+    return f"{text}*" if any(f"_{rank}_" in name for rank in cell["few_samples"]) else text
+
+
+def estimates(cell: Mapping[Any, Any], names: list[str]) -> dict[str, str]:
+    return {METRICS[name].heading: estimate(cell, name) for name in names}
+
+
+def marked(text: str, cell: Mapping[Any, Any]) -> str:
+    """The text, with a dagger if the cell is not ranked."""
+    return text if cell["ranked"] else f"{text} †"
 
 
 def without_blanks(rows: list[dict[str, str]]) -> pd.DataFrame:
@@ -50,17 +46,17 @@ def without_blanks(rows: list[dict[str, str]]) -> pd.DataFrame:
     return frame.loc[:, (frame != "").any()]
 
 
-def _cell_rows(run: Run, figures: Mapping[str, str], *, judged: bool) -> pd.DataFrame:
+def _cell_rows(run: Run, figures: list[str], *, judged: bool) -> pd.DataFrame:
     points, rows = by_point(run.cells), []
     varied = len({point.lengths for point in points}) > 1
     for point, cells in points.items():
         for cell in cells:
             row = {
                 "Load": point.load,
-                "Lengths": point.lengths * varied,
-                "Arm": cell["arm"] + " †" * (not cell["ranked"]),
+                "Lengths": point.lengths if varied else "",
+                "Arm": marked(cell["arm"], cell),
             }
-            row |= {title: estimate(cell, name) for name, title in figures.items()}
+            row |= estimates(cell, figures)
             if judged:
                 row["Requests"] = "" if pd.isna(cell["requests"]) else f"{cell['requests']:,}"
                 row["Failed"] = "" if pd.isna(cell["failed"]) else f"{cell['failed']:,}"
@@ -70,17 +66,14 @@ def _cell_rows(run: Run, figures: Mapping[str, str], *, judged: bool) -> pd.Data
 
 
 def results(run: Run) -> Html:
-    main = _MAIN if run.cells["ttft_p50_ms"].notna().any() else _MAIN | {"latency_p50_ms": "Latency p50, ms"}
+    main = _MAIN if run.cells["ttft_p50_ms"].notna().any() else [*_MAIN, "latency_p50_ms"]
     key = (
         f"All figures are {join(run.cells['origin'].unique())}. Brackets hold 95% intervals over repeats. "
         "* Too few requests for this percentile. † Not ranked; see the checks. A blank is unknown."
     )
     more = markup.table(_cell_rows(run, _MORE, judged=False), "more-figures")
-    return (
-        markup.note(key)
-        + markup.table(_cell_rows(run, main, judged=True), "cells", run.cells)
-        + markup.folded("More figures", more)
-    )
+    table = markup.table(_cell_rows(run, main, judged=True), "cells", run.cells)
+    return markup.note(key) + table + markup.folded("More figures", more)
 
 
 def profile(run: Run) -> Html:
@@ -114,11 +107,8 @@ def verdicts(run: Run) -> Html:
         f"apart at 95% confidence, or lie within {100 * run.margin:g}% of the best."
     )
     grid = markup.table(pd.DataFrame(list(rows.values())), "verdicts", run.verdicts)
-    return (
-        markup.note(key)
-        + grid
-        + markup.folded("Each verdict's reason", markup.table(pd.DataFrame(reasons), "reasons"))
-    )
+    explained = markup.folded("Each verdict's reason", markup.table(pd.DataFrame(reasons), "reasons"))
+    return markup.note(key) + grid + explained
 
 
 def checks(run: Run) -> Html:
@@ -144,7 +134,7 @@ def checks(run: Run) -> Html:
         summary += " An imported file allows only the checks of failures and token counts."
     parts = [markup.paragraph(summary), markup.table(pd.DataFrame(shown), "checks", run.checks)]
     for name, arm in run.arms.items():
-        if tail := arm.fact("log_tail"):
+        if tail := arm.latest.log_tail:
             parts.append(markup.folded(f"The end of {name}'s log", markup.code(tail)))
     return markup.joined([*parts, _probes(run)])
 
@@ -156,17 +146,12 @@ def _probes(run: Run) -> Html:
         "usage": "Reports token counts",
         "reuses_prefix": "Reuses a repeated prompt",
     }
-    probed = {name: arm for name, arm in run.arms.items() if arm.probed("answers")}
+    probed = {name: arm for name, arm in run.arms.items() if arm.probe.answers}
     rows = [
         {"Arm": name}
-        | {title: words[arm.probed(key)] for key, title in questions.items()}
-        | {f"“{answer['prompt']}”": answer["text"] for answer in arm.probed("answers")}
+        | {title: words[getattr(arm.probe, key)] for key, title in questions.items()}
+        | {f"“{answer.prompt}”": answer.text for answer in arm.probe.answers or ()}
         for name, arm in probed.items()
     ]
-    return (
-        markup.folded(
-            "What the probe found, and each model's answers", markup.table(pd.DataFrame(rows), "probes")
-        )
-        if rows
-        else Html()
-    )
+    table = markup.table(pd.DataFrame(rows), "probes")
+    return markup.folded("What the probe found, and each model's answers", table) if rows else Html()

@@ -6,21 +6,21 @@ import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
 from enginelab.common.errors import LaunchError
-from enginelab.common.text import slug
-from enginelab.engines import engine_of
+from enginelab.common.text import redact, slug
 from enginelab.runner.early_stop import ServerWatchdog
 from enginelab.runner.monitor import Monitor, find_metrics
 from enginelab.runner.probe import Probe
-from enginelab.runner.run_state import Task, now
+from enginelab.runner.run_state import Task
 from enginelab.runner.trial import TrialRunner
 from enginelab.serving import checks, command
 from enginelab.serving.endpoint import Endpoint
 from enginelab.serving.prepare import Prepared
 from enginelab.serving.runtimes import gpus, machine
 from enginelab.serving.server import Server, free_port
+from enginelab.store.records import Launch, ProbeResult, now
 from enginelab.store.trial import Trial
 from enginelab.study.schema import Study
 from enginelab.workloads.workload import Workload
@@ -31,19 +31,19 @@ _TAIL_LINES = 30
 class LaunchStore(Protocol):
     """Where a session's launches and logs go."""
 
-    def write_launch(self, launch: dict[str, Any]) -> None: ...
+    def write_launch(self, launch: Launch) -> None: ...
 
     def log_path(self, launch_id: str) -> Path: ...
 
 
-def new_launch(arm: str) -> dict[str, Any]:
+def new_launch(arm: str, error: str | None = None) -> Launch:
     started = now()
     stamp = "".join(filter(str.isdigit, started[:23]))
-    return {"id": f"{stamp}-{slug(arm)}-{uuid.uuid4().hex[:4]}", "arm": arm, "started": started, "notes": []}
+    return Launch(id=f"{stamp}-{slug(arm)}-{uuid.uuid4().hex[:4]}", arm=arm, started=started, error=error)
 
 
 class ArmSession:
-    """Use it in `with`. The engine starts when first needed, and again after a crash or a hang."""
+    """Runs one arm's trials inside `with`. The engine starts when first needed, and again after a fault."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class ArmSession:
         self._gpus = prepared.setup.gpus if prepared else ()
         self._server: Server | None = None
         self._endpoint: Endpoint | None = None
-        self.launch: dict[str, Any] = {}
+        self.launch = new_launch(arm)
 
     def __enter__(self) -> Self:
         return self
@@ -73,21 +73,21 @@ class ArmSession:
         """Raises LaunchError, which is stored too, if the arm cannot be measured."""
         if self._endpoint:
             return self._endpoint
-        self.launch, began_s = new_launch(self._arm), time.monotonic()
-        self.launch |= {"host": socket.gethostname(), "api": self._workload.apis[self._arm]}
+        self.launch = launch = new_launch(self._arm)
+        launch.host, launch.api = socket.gethostname(), self._workload.apis[self._arm]
+        began_s, arm = time.monotonic(), self._study.resolved_arms[self._arm]
         try:
-            arm = self._study.resolved_arms[self._arm]
             url, model = self._start_engine(self._prepared) if self._prepared else (arm.url, arm.model)
-            engine = engine_of(self._arm, arm)
-            endpoint = Endpoint(url or "", model or "", self.launch["api"], engine, self._study, self._arm)
-            probe = asyncio.run(Probe(endpoint, self._study, self._workload).run(thorough=self._thorough))
+            endpoint = Endpoint(url or "", model or "", launch.api, arm.engine_spec, self._study, self._arm)
+            probe = Probe(endpoint, self._study, self._workload)
+            launch.probe = asyncio.run(probe.run(thorough=self._thorough))
         except LaunchError as fault:
-            died = self._server and "ready_s" in self.launch and not self._server.is_healthy()
+            died = self._server and launch.ready_s is not None and not self._server.is_healthy()
             self._fail(self._server.explain("on its first request") if self._server and died else str(fault))
-            raise LaunchError(self.launch["error"]) from None
-        self.launch["notes"] += probe.pop("notes")
-        self.launch |= {"probe": probe, "version": endpoint.version(), "took_s": time.monotonic() - began_s}
-        self._store.write_launch(self.launch)
+            raise LaunchError(launch.error) from None
+        launch.notes += [redact(note, endpoint.secrets) for note in probe.notes]
+        launch.version, launch.took_s = endpoint.version(), time.monotonic() - began_s
+        self._store.write_launch(launch)
         self._metrics, self._own_processes = find_metrics(endpoint), len(gpus.processes(self._gpus))
         self._endpoint, self._thorough = endpoint, False
         return endpoint
@@ -99,67 +99,56 @@ class ArmSession:
         if server:
             server.log.forget_tail()
         watchdog = ServerWatchdog(lambda: server is None or server.is_running, task.point.users)
-        monitor = Monitor(endpoint, self._metrics, self._gpus)
-        probe = self.launch["probe"]
-        measurement = TrialRunner(
+        monitor, probe = Monitor(endpoint, self._metrics, self._gpus), self.launch.probe or ProbeResult()
+        trial = TrialRunner(
             self._study, self._workload, endpoint, task, first_prompt, probe, monitor, watchdog
-        )
-        trial = measurement.run()
-        facts = trial.facts
-        shared = facts.pop("gpu_processes") > self._own_processes or self.launch.get("gpu_in_use")
-        facts |= {"launch": self.launch["id"], "gpu_shared": bool(shared)}
-        if server and (watchdog.cause or (facts["failed"] and not server.is_healthy())):
-            facts["halted"] = server.explain(f"at {task.point}")
-            self._fail(facts["halted"])
+        ).run()
+        meta = trial.meta
+        meta.launch = self.launch.id
+        meta.gpu_shared = monitor.most_processes > self._own_processes or bool(self.launch.gpu_in_use)
+        if server and (watchdog.cause or (meta.failed and not server.is_healthy())):
+            meta.halted = server.explain(f"at {task.point}")
+            self._fail(meta.halted)
         elif watchdog.cause:
-            facts["halted"] = f"the server hung at {task.point}; lower the load, or raise the timeout"
+            meta.halted = f"the server hung at {task.point}; lower the load, or raise the timeout"
             self._endpoint = None  # the next trial probes it first
-        if "halted" in facts and "meets_slo" in facts:
-            facts["meets_slo"] = False
+        if meta.halted and meta.meets_slo:
+            meta.meets_slo = False
         return trial
 
     def _start_engine(self, prepared: Prepared) -> tuple[str, str]:
-        setup, files = prepared.setup, prepared.files
+        setup, files, launch = prepared.setup, prepared.files, self.launch
         plan = command.build(setup, self._study, files, self._workload.demand, free_port())
         self._idle_bytes = gpus.used_bytes(self._gpus)
-        self.launch |= {
-            "command": plan.text(),
-            "runtime": setup.runtime,
-            "image": setup.image,
-            "digest": prepared.digest,
-            "package": prepared.package,
-            "revision": files.revision,
-            "format": files.format,
-            "model_config": files.config,
-            "gguf_bytes": files.gguf_bytes,
-            "sequences": plan.config.sequences,
-            "slot_tokens": plan.config.slot_tokens,
-            "machine": machine.describe(),
-            "gpus": list(self._gpus),
-            "gpu_in_use": checks.other_users(self._gpus),
-            "notes": [*setup.notes, *plan.command.notes],
-        }
+        launch.command, launch.notes = plan.text(), [*setup.notes, *plan.command.notes]
+        launch.runtime, launch.image = setup.runtime, setup.image
+        launch.digest, launch.package = prepared.digest, prepared.package
+        launch.revision, launch.format = files.revision, files.format
+        launch.config, launch.gguf_bytes = files.config, files.gguf_bytes
+        launch.sequences, launch.slot_tokens = plan.config.sequences, plan.config.slot_tokens
+        launch.machine, launch.gpus = machine.describe(), list(self._gpus)
+        launch.gpu_in_use = checks.other_users(self._gpus)
         self._say(f"{self._arm}: starting")
         began_s = time.monotonic()
-        self._server = Server(setup, plan, self._store.log_path(self.launch["id"]))
+        self._server = Server(setup, plan, self._store.log_path(launch.id))
         self._server.wait_until_ready(self._study.startup_timeout_s)
-        self.launch["ready_s"] = time.monotonic() - began_s
+        launch.ready_s = time.monotonic() - began_s
         return plan.url, setup.engine.served_name(plan.config)
 
     def _fail(self, cause: str) -> None:
-        self.launch["error"] = cause
+        self.launch.error = cause
         if self._server:
             self._server.log.copy(to_the_end=True)
-            self.launch["log_tail"] = self._server.log.tail(_TAIL_LINES)
+            self.launch.log_tail = self._server.log.tail(_TAIL_LINES)
         self._stop(wait=True)
 
     def _stop(self, *, wait: bool) -> None:
         server, self._server, self._endpoint = self._server, None, None
         if server:
             server.stop()
-            self.launch["notes"] += server.log.notes
-            self.launch["log_facts"] = server.log.facts
-        if self.launch:
+            self.launch.notes += server.log.notes
+            self.launch.log_facts = server.log.facts
+        if self.launch.host:  # it was started
             self._store.write_launch(self.launch)
         if server and wait and not gpus.wait_until_free(self._gpus, self._idle_bytes):
             self._say(f"{self._arm}: the GPU's memory is still not free, so the next arm may not be ranked")

@@ -16,16 +16,16 @@ from enginelab.study.schema import Study
 
 def machine_findings() -> Findings:
     about = machine.describe()
-    yield Finding("ok", f"{about['cores']} cores of {about['cpu']}, {size(about['memory_bytes'])} of memory")
+    yield Finding("ok", f"{about.cores} cores of {about.cpu}, {size(about.memory_bytes)} of memory")
     yield Finding(
         "ok",
         f"{size(checks.free_disk_bytes(resources.cache_dir()))} of disk free for {resources.cache_dir()}",
     )
     for gpu in gpus.detect():
         users = checks.other_users((gpu.index,))
-        text = f"GPU {gpu.index}: {gpu.name}, {size(gpu.memory_bytes or 0)}, driver {about['driver']}"
+        text = f"GPU {gpu.index}: {gpu.name}, {size(gpu.memory_bytes or 0)}, driver {about.driver}"
         yield Finding("warning", f"{text}, in use by {users}") if users else Finding("ok", text)
-    if not about["gpus"]:
+    if not about.gpus:
         yield Finding("warning", "no NVIDIA GPU, so only CPU studies and running servers can be measured")
     problems = {name: runtime.problem() for name, runtime in CONTAINERS.items()}
     if working := [name for name, problem in problems.items() if problem is None]:
@@ -38,11 +38,8 @@ def timing_findings() -> Findings:
     levels = list(selftest.levels())
     if accurate := [level for level in levels if level.is_accurate]:
         most = accurate[-1]
-        yield Finding(
-            "ok",
-            f"one process timed {most.streams:,} streams and {most.tokens_per_s:,.0f} tokens/s, "
-            f"with first tokens within {most.error_p99_ms:.2f} ms at p99",
-        )
+        timed = f"one process timed {most.streams:,} streams and {most.tokens_per_s:,.0f} tokens/s"
+        yield Finding("ok", f"{timed}, with first tokens within {most.error_p99_ms:.2f} ms at p99")
     if not (last := levels[-1]).is_accurate:
         fault = (
             f"first tokens were {last.error_p99_ms:.1f} ms off at p99, "
@@ -57,11 +54,10 @@ def arm_findings(study: Study, name: str) -> Findings:
     if (setup := set_up(study, name)) is None:
         url = study.resolved_arms[name].url
         answer = web.call(f"{url}/v1/models")
-        yield (
-            Finding("ok", f"{url} answers")
-            if answer.status
-            else Finding("failed", f"cannot reach {url}: {answer.text}")
-        )
+        if answer.status:
+            yield Finding("ok", f"{url} answers")
+        else:
+            yield Finding("failed", f"cannot reach {url}: {answer.text}")
         return
     findings = checks.check(setup)
     yield from findings

@@ -13,7 +13,7 @@ from enginelab.study import slo
 
 @dataclass
 class ServerWatchdog:
-    """The server has died or hung. Every further request would wait out its timeout."""
+    """Notices that the server has died or hung, so that no more requests wait out their timeout."""
 
     is_running: Callable[[], bool]
     users: int
@@ -36,7 +36,7 @@ def slo_columns(records: Sequence[Record]) -> dict[str, Any]:
 
 @dataclass
 class SloBreach:
-    """A capacity trial has missed a limit so often that the rest of it could not make that up."""
+    """Notices that a trial has missed a limit so often that the rest of it could not make that up."""
 
     limits: Mapping[str, float]
     expected_requests: float  # generously: what a whole trial would send with no waiting at all

@@ -18,7 +18,7 @@ def fit_warnings(study: Study, setup: Setup) -> list[Finding]:
         return []
     if why := sizing.why_not_fit(deployment, setup.arm.context or study.longest_tokens or 1):
         return [Finding("warning", f"by arithmetic this arm cannot start: {why}")]
-    if study.is_capacity and study.context and not study.trace and not setup.arm.kv_offload_gb:
+    if study.has_sessions and study.context and not study.trace and not setup.arm.kv_offload_gb:
         users = study.users or 1
         depth = sum(start_tokens(study.sessions, study.context, user) for user in range(users)) // users
         why = sizing.why_not_fit(
@@ -28,11 +28,8 @@ def fit_warnings(study: Study, setup: Setup) -> list[Finding]:
     findings = []
     for point in study.points:
         tokens = (point.input_tokens or 0) + (point.output_tokens or 0)
-        if (
-            tokens
-            and point.axis != "request_rate"
-            and (why := sizing.why_not_fit(deployment, tokens, point.users))
-        ):
+        is_closed_loop = point.axis != "request_rate"
+        if tokens and is_closed_loop and (why := sizing.why_not_fit(deployment, tokens, point.users)):
             findings.append(Finding("warning", f"at {point}, requests will wait for memory: {why}"))
     return findings
 

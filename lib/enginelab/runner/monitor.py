@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Mapping
 from time import monotonic_ns
-from typing import Any, Self
+from typing import Self
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -34,7 +34,7 @@ def parse_metrics(text: str, names: Mapping[str, str]) -> dict[str, float]:
 
 
 def find_metrics(endpoint: Endpoint) -> tuple[str, Mapping[str, str]]:
-    """The route and the names. A server of an unnamed kind is known by the names that it uses."""
+    """The server's metrics route and metric names. An unnamed engine is recognised by its names."""
     if endpoint.engine:
         return endpoint.engine.metrics_path, endpoint.engine.metrics
     page = endpoint.get("/metrics", timeout_s=1).text
@@ -47,11 +47,11 @@ class Monitor:
         self, endpoint: Endpoint, metrics: tuple[str, Mapping[str, str]], indexes: tuple[int, ...]
     ) -> None:
         self._endpoint, (self._path, self._names), self._gpus = endpoint, metrics, indexes
-        self._samples: list[dict[str, float]] = []
+        self.samples: list[dict[str, float]] = []
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
-        self._most_processes = 0
-        self._energy_j: float | None = None
+        self.most_processes = 0
+        self.energy_j: float | None = None
 
     def __enter__(self) -> Self:
         self._sample()
@@ -61,25 +61,22 @@ class Monitor:
 
     def __exit__(self, *_: object) -> None:
         if self._start_j is not None and (end_j := gpus.energy_j(self._gpus)) is not None:
-            self._energy_j = end_j - self._start_j
+            self.energy_j = end_j - self._start_j
         self._stopped.set()
         self._thread.join()
         self._sample()
-
-    def facts(self) -> dict[str, Any]:
-        return {"samples": self._samples, "energy_j": self._energy_j, "gpu_processes": self._most_processes}
 
     def _watch(self) -> None:
         period_s = _PERIOD_S
         while not self._stopped.wait(period_s):
             self._sample()
-            if len(self._samples) > _MAX_SAMPLES:
-                self._samples, period_s = self._samples[::2], 2 * period_s
+            if len(self.samples) > _MAX_SAMPLES:
+                self.samples, period_s = self.samples[::2], 2 * period_s
 
     def _sample(self) -> None:
         readings = gpus.sample(self._gpus)
-        self._most_processes = max(self._most_processes, len(gpus.processes(self._gpus)))
+        self.most_processes = max(self.most_processes, len(gpus.processes(self._gpus)))
         if self._names:
             readings |= parse_metrics(self._endpoint.get(self._path, timeout_s=2).text, self._names)
         if readings:
-            self._samples.append({"at_ns": monotonic_ns(), **readings})
+            self.samples.append({"at_ns": monotonic_ns(), **readings})

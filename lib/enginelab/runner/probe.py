@@ -2,7 +2,6 @@
 
 import random
 from dataclasses import replace
-from typing import Any
 
 from enginelab.common.errors import LaunchError
 from enginelab.common.text import join, redact
@@ -10,6 +9,7 @@ from enginelab.load.record import Record
 from enginelab.load.wire.apis import dialect
 from enginelab.load.wire.dialect import Request
 from enginelab.serving.endpoint import Endpoint
+from enginelab.store.records import ProbeAnswer, ProbeResult
 from enginelab.study.point import Point
 from enginelab.study.schema import Study
 from enginelab.workloads.workload import Workload
@@ -29,28 +29,28 @@ _REFUSALS = (400, 422, 500)  # what servers answer to a field that they do not k
 class Probe:
     def __init__(self, endpoint: Endpoint, study: Study, workload: Workload) -> None:
         self._endpoint, self._study, self._workload = endpoint, study, workload
-        self._notes: list[str] = []
+        self.notes: list[str] = []
+        self._found = ProbeResult()
         # A wrong address must not cost the ten minutes that a loaded server may stay silent for.
         patient = "timeout_s" in study.model_fields_set or not study.resolved_arms[endpoint.name].url
         self._first_timeout_s = study.timeout_s if patient else _FIRST_REPLY_TIMEOUT_S
 
-    async def run(self, *, thorough: bool) -> dict[str, Any]:
+    async def run(self, *, thorough: bool) -> ProbeResult:
         """Raises LaunchError if no request could succeed. Any other fault is for the cells to show."""
-        first = await self._settle_fields()
-        found: dict[str, Any] = {"refused_fields": sorted(self._endpoint.refused_fields)}
-        if first.ok:
-            found |= {"ttft_ms": first.ttft_ms or first.latency_ms, "tpot_ms": first.tpot_ms}
-            found["usage"] = first.output_tokens is not None
-            served = (
-                self._endpoint.served_models() if self._study.resolved_arms[self._endpoint.name].url else []
-            )
-            if served and self._endpoint.model not in served:
-                self._notes.append(
-                    f"the server answers to '{self._endpoint.model}' but lists {join(served[:5])}"
-                )
-        if first.ok and thorough:
-            found |= await self._forcing() | await self._longest_prompt() | await self._answers()
-        return found | {"notes": [redact(note, self._endpoint.secrets) for note in self._notes]}
+        first, found, endpoint = await self._settle_fields(), self._found, self._endpoint
+        found.refused_fields = sorted(endpoint.refused_fields)
+        if not first.ok:
+            return found
+        found.ttft_ms, found.tpot_ms = first.ttft_ms or first.latency_ms, first.tpot_ms
+        found.usage = first.output_tokens is not None
+        served = endpoint.served_models() if self._study.resolved_arms[endpoint.name].url else []
+        if served and endpoint.model not in served:
+            self.notes.append(f"the server answers to '{endpoint.model}' but lists {join(served[:5])}")
+        if thorough:
+            found.forces_length = await self._forces_length()
+            await self._try_longest_prompt()
+            found.answers = await self._answers()
+        return found
 
     async def _send(self, request: Request, *, forced: bool = True, timeout_s: float | None = None) -> Record:
         async with self._endpoint.client(forced=forced, timeout_s=timeout_s) as client:
@@ -72,7 +72,7 @@ class Probe:
             for fields in dict.fromkeys([*((field,) for field in optional), tuple(optional)]):
                 endpoint.refused_fields = set(fields)
                 if (without := await self._small()).ok:
-                    self._notes.append(f"the server refuses {join(fields)}, so requests leave that out")
+                    self.notes.append(f"the server refuses {join(fields)}, so requests leave that out")
                     return without
             endpoint.refused_fields = set()
         if record.status is None and not record.timed_out and "cannot connect" not in (record.error or ""):
@@ -87,47 +87,45 @@ class Probe:
             return "; if the server is only slow, raise the timeout"
         if record.status in (401, 403):
             return "; export the key as ENGINELAB_API_KEY, or name its variable with `api_key_env`"
-        if (
-            record.status
-            and (served := self._endpoint.served_models())
-            and self._endpoint.model not in served
-        ):
+        served = self._endpoint.served_models() if record.status else []
+        if served and self._endpoint.model not in served:
             return f"; the server has {join(served[:10])}, not '{self._endpoint.model}'"
-        return f"; check that the server has the {self._endpoint.api} API" * (record.status in (404, 405))
+        return (
+            f"; check that the server has the {self._endpoint.api} API" if record.status in (404, 405) else ""
+        )
 
-    async def _forcing(self) -> dict[str, Any]:
+    async def _forces_length(self) -> bool | None:
         if not self._endpoint.forcing_fields.keys() - self._endpoint.refused_fields:
-            return {"forces_length": False}
+            return False
         record = await self._send(Request(_SHORT_REPLY, 16))
         if not record.ok or record.output_tokens is None:
-            return {}
+            return None
         if record.output_tokens < 16:
-            self._notes.append(f"the server ignores {join(self._endpoint.forcing_fields)}")
-        return {"forces_length": record.output_tokens >= 16}
+            self.notes.append(f"the server ignores {join(self._endpoint.forcing_fields)}")
+        return record.output_tokens >= 16
 
-    async def _longest_prompt(self) -> dict[str, Any]:
+    async def _try_longest_prompt(self) -> None:
         tokens = max(point.input_tokens or 0 for point in self._study.points)
         if not tokens:
-            return {}
+            return
         request = replace(next(self._workload.throwaways(Point("concurrency", 1, tokens, 2))), max_tokens=2)
         if not (cold := await self._send(request)).ok:
             if cold.status in _REFUSALS:
-                self._notes.append(f"the server refuses a prompt of {tokens:,} tokens ({cold.error})")
-            return {}
+                self.notes.append(f"the server refuses a prompt of {tokens:,} tokens ({cold.error})")
+            return
         if cold.input_tokens and cold.input_tokens < 0.95 * (request.prompt_tokens or 0):
-            self._notes.append(f"the server counts {cold.input_tokens:,} in a prompt of {tokens:,} tokens")
-        found: dict[str, Any] = {"longest_prompt_tokens": cold.input_tokens}
+            self.notes.append(f"the server counts {cold.input_tokens:,} in a prompt of {tokens:,} tokens")
+        self._found.longest_prompt_tokens = cold.input_tokens
         warm = await self._send(request)
         if warm.cached_tokens is not None:
-            found["reuses_prefix"] = warm.cached_tokens > tokens / 2
+            self._found.reuses_prefix = warm.cached_tokens > tokens / 2
         elif warm.ttft_ms and cold.ttft_ms and warm.ttft_ms < cold.ttft_ms / 3:
-            found["reuses_prefix"] = True
-        return found
+            self._found.reuses_prefix = True
 
-    async def _answers(self) -> dict[str, Any]:
+    async def _answers(self) -> list[ProbeAnswer]:
         answers = []
         for question, expected in QUESTIONS.items():
             if (record := await self._send(Request(question, _ANSWER_TOKENS), forced=False)).ok:
                 text = redact(record.text[:200], self._endpoint.secrets)
-                answers.append({"prompt": question, "expected": expected, "text": text})
-        return {"answers": answers}
+                answers.append(ProbeAnswer(prompt=question, expected=expected, text=text))
+        return answers

@@ -5,10 +5,10 @@ import statistics
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from enginelab.common.text import count, duration, strip_controls
 from enginelab.runner.run_state import Task
+from enginelab.store.records import TrialMetadata
 from enginelab.study.schema import Study
 
 
@@ -21,7 +21,7 @@ class Update:
 
     def __str__(self) -> str:
         left = "" if self.remaining_s is None else f", about {duration(self.remaining_s)} remaining"
-        return f"[{self.done}/{self.total}{left}] " * bool(self.total) + strip_controls(self.text)
+        return strip_controls(f"[{self.done}/{self.total}{left}] {self.text}" if self.total else self.text)
 
 
 class Progress:
@@ -33,15 +33,14 @@ class Progress:
         self._foreseen = 0  # trials of a search, which are not known in advance
         self._deadline_s = math.inf
         self._done = 0
-        self._trials_s: dict[
-            str, tuple[float, int]
-        ] = {}  # sum and number, by cell, point, arm, and "" for all
+        # Total seconds and number of trials, by cell, by load point, by arm, and under "" for all.
+        self._trials_s: dict[str, tuple[float, int]] = {}
         self._launches_s: dict[str, float] = {}
 
-    def expect(self, pending: Iterable[Task], stored: Iterable[dict[str, Any]]) -> None:
+    def expect(self, pending: Iterable[Task], stored: Iterable[TrialMetadata]) -> None:
         self._pending = set(pending)
-        for facts in stored:
-            self._learn(facts)
+        for meta in stored:
+            self._learn(meta)
 
     def foresee(self, trials: int, deadline_s: float) -> None:
         self._foreseen, self._deadline_s = trials, deadline_s
@@ -49,14 +48,17 @@ class Progress:
     def launched(self, arm: str, took_s: float) -> None:
         self._launches_s[arm] = took_s
 
-    def finished(self, task: Task, facts: dict[str, Any]) -> None:
+    def finished(self, task: Task, meta: TrialMetadata) -> None:
         self._pending.discard(task)
         self._foreseen = max(0, self._foreseen - 1)
-        self._learn(facts)
-        parts = [f"{count(facts['succeeded'] + facts['failed'], 'request')} in {duration(facts['took_s'])}"]
-        parts += [f"{facts['failed']:,} failed"] * bool(facts["failed"])
-        parts += [f"SLO {'met' if facts['meets_slo'] else 'missed'}"] if "meets_slo" in facts else []
-        parts += filter(None, [facts.get("halted")])
+        self._learn(meta)
+        parts = [f"{count(meta.succeeded + meta.failed, 'request')} in {duration(meta.took_s)}"]
+        if meta.failed:
+            parts.append(f"{meta.failed:,} failed")
+        if meta.meets_slo is not None:
+            parts.append("SLO met" if meta.meets_slo else "SLO missed")
+        if meta.halted:
+            parts.append(meta.halted)
         self.say(f"{task.arm}, {task.point}, repeat {task.repeat + 1}: {', '.join(parts)}")
 
     def skip(self, arm: str, cause: str) -> None:
@@ -83,8 +85,8 @@ class Progress:
         total_s += sum(self.launch_s(arm) for arm, _ in sessions) + self._foreseen * self.trial_s()
         return max(0, min(total_s / self.lanes, self._deadline_s - time.monotonic()))
 
-    def _learn(self, facts: dict[str, Any]) -> None:
+    def _learn(self, meta: TrialMetadata) -> None:
         self._done += 1
-        for key in (facts["cell"], "/" + facts["cell"].rpartition("/")[2], facts["arm"], ""):
+        for key in (meta.cell, "/" + meta.cell.rpartition("/")[2], meta.arm, ""):
             total_s, number = self._trials_s.get(key, (0, 0))
-            self._trials_s[key] = total_s + facts["took_s"], number + 1
+            self._trials_s[key] = total_s + meta.took_s, number + 1

@@ -6,7 +6,7 @@ import random
 import statistics
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from itertools import chain, islice, takewhile
 from typing import Any
 
@@ -20,10 +20,11 @@ from enginelab.load.schedule import thinking_loop
 from enginelab.load.wire.dialect import Request
 from enginelab.runner.early_stop import ServerWatchdog, SloBreach, slo_columns
 from enginelab.runner.monitor import Monitor
-from enginelab.runner.run_state import Task, now
+from enginelab.runner.run_state import Task
 from enginelab.serving.endpoint import Endpoint
 from enginelab.serving.runtimes import machine
-from enginelab.store.trial import SCALARS, Trial
+from enginelab.store.records import ProbeResult, SessionStats, TrialMetadata, now
+from enginelab.store.trial import SCALARS, Trial, request_table
 from enginelab.study import slo
 from enginelab.study.schema import Study
 from enginelab.workloads.workload import Workload
@@ -46,32 +47,28 @@ class TrialRunner:
     endpoint: Endpoint
     task: Task
     first_prompt: int
-    probe: dict[str, Any]
+    probe: ProbeResult
     monitor: Monitor
     watchdog: ServerWatchdog
 
     def run(self) -> Trial:
         began_s = time.monotonic()
-        facts: dict[str, Any] = {"cell": self.task.cell, "arm": self.task.arm, "repeat": self.task.repeat}
-        facts |= {"started": now(), "first_prompt": self.first_prompt}
-        warmups, shares = self._sessions(facts) if self.study.is_capacity else self._sweep()
+        task = self.task
+        meta = TrialMetadata(cell=task.cell, arm=task.arm, repeat=task.repeat, started=now())
+        warmups, shares = self._sessions(meta) if self.study.has_sessions else self._sweep()
         records = sorted((record for share in shares for record in share[0]), key=lambda each: each.sent_ns)
         self.watchdog.cause = next(filter(None, (share[2] for share in shares)), None)
         if self.watchdog.cause and not records:
             warmups, records = [], warmups  # the only evidence of what went wrong
-        strains = [asdict(share[1]) for share in shares]
-        facts |= {
-            "took_s": time.monotonic() - began_s,
-            "succeeded": sum(record.ok for record in records),
-            "failed": sum(not record.ok for record in records),
-            "processes": len(shares),
-            "strain": {key: max(strain[key] for strain in strains) for key in strains[0]},
-            **self.monitor.facts(),
-        }
-        if self.study.is_capacity:
-            facts["meets_slo"] = bool(records) and not slo.missed(slo_columns(records), self.study.slo)
+        meta.first_prompt, meta.processes = self.first_prompt, len(shares)
+        meta.took_s = time.monotonic() - began_s
+        meta.succeeded, meta.failed = sum(each.ok for each in records), sum(not each.ok for each in records)
+        meta.strain = LoopStats(*map(max, zip(*(astuple(share[1]) for share in shares), strict=True)))
+        meta.samples, meta.energy_j = self.monitor.samples, self.monitor.energy_j
+        if meta.sessions:
+            meta.meets_slo = bool(records) and not slo.missed(slo_columns(records), self.study.slo)
         rows = [self._row(record, True) for record in warmups] + [self._row(each, False) for each in records]
-        return Trial.of(facts, rows, [record.event_ns for record in warmups + records])
+        return Trial(meta, request_table(rows, [record.event_ns for record in warmups + records]))
 
     def _send(self, load: Load) -> Share:
         async def sending() -> Share:
@@ -94,7 +91,7 @@ class TrialRunner:
             lambda client: schedule.closed_loop(client, going, users, on_record=self.watchdog.see)
         )[0]
 
-    def _sessions(self, facts: dict[str, Any]) -> tuple[list[Record], list[Share]]:
+    def _sessions(self, meta: TrialMetadata) -> tuple[list[Record], list[Share]]:
         number, duration_s = self.task.point.users, self.study.trial_s
         users = self.workload.users(number, self.first_prompt)
         warmups = self._warm_up(iter(users.histories()), min(number, 2))
@@ -111,7 +108,9 @@ class TrialRunner:
             share = self._send(
                 lambda client: thinking_loop(client, turns, [rng.random() for _ in turns], duration_s, go_on)
             )
-        facts["sessions"] = users.facts() | {"cut_short": lost.lost}
+        meta.sessions = SessionStats(
+            users=number, working_set_tokens=users.mean_working_set(), cut_short=lost.lost
+        )
         return warmups, [share]
 
     def _sweep(self) -> tuple[list[Record], list[Share]]:
@@ -136,25 +135,23 @@ class TrialRunner:
             return warmups, gather()
 
     def _pace_s(self, warmups: list[Record]) -> tuple[float, float]:
-        """Rather too quick than too slow: all the users must be under way before the first one ends."""
+        """Estimate TTFT and TPOT on the low side, so that all users start before the first one ends."""
         answered = [record for record in warmups if record.ok]
         first_ms = min((each.ttft_ms or each.latency_ms or 0 for each in answered), default=None)
         tpots_ms = [record.tpot_ms for record in answered if record.tpot_ms]
-        tpot_ms = statistics.median(tpots_ms) if tpots_ms else self.probe.get("tpot_ms")
-        return (first_ms or self.probe.get("ttft_ms") or 0) / 1e3, (tpot_ms or 0) / 1e3
+        tpot_ms = statistics.median(tpots_ms) if tpots_ms else self.probe.tpot_ms
+        return (first_ms or self.probe.ttft_ms or 0) / 1e3, (tpot_ms or 0) / 1e3
 
     def _processes(self, tpot_s: float) -> int:
-        """Enough for the events expected, on at most half the cores. A batch needs one, to start together."""
+        """How many processes the load needs, up to half the cores. A batch uses one, to start together."""
         point = self.task.point
         events_per_s = point.level * (
             (point.output_tokens or 1) if point.axis == "request_rate" else 1 / max(tpot_s, 2e-3)
         )
         needed = min(math.ceil(events_per_s / _EVENTS_A_PROCESS), machine.cores() // 2)
-        return (
-            1
-            if point.axis == "batch_size"
-            else max(1, min(self.study.client_processes or needed, point.users))
-        )
+        if point.axis == "batch_size":
+            return 1
+        return max(1, min(self.study.client_processes or needed, point.users))
 
     def _requests(self, latency_s: float) -> Iterator[Request]:
         point, total = self.task.point, self.study.requests_at(self.task.point)
@@ -170,7 +167,7 @@ class TrialRunner:
     async def _load(
         self, client: Client, requests: Iterator[Request], latency_s: float, index: int, shares: int
     ) -> list[Record]:
-        """The share of the users, or of the arrivals, that falls to process `index`."""
+        """Send the share of the users, or of the arrivals, that falls to process `index`."""
         point = self.task.point
         duration_s = None if self.study.requests_at(point) else self.study.duration_s
         options: dict[str, Any] = {"duration_s": duration_s, "on_record": self.watchdog.see}

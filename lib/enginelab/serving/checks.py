@@ -14,7 +14,6 @@ from enginelab.serving import model_files
 from enginelab.serving.runtimes import CONTAINERS, gpus
 from enginelab.serving.setup import Setup
 from enginelab.serving.weights import convert, hub
-from enginelab.study.schema import GGUF_ENGINES
 
 _GIB = 1 << 30
 _IMAGE_BYTES = 30 * _GIB  # room to unpack one of the larger images
@@ -78,15 +77,13 @@ def check_gpus(setup: Setup) -> Findings:
 
 
 def other_users(indexes: tuple[int, ...]) -> str | None:
-    """Asked while no engine of ours runs. In a container NVML may list no process, so memory counts."""
+    """Name whoever else uses these GPUs. In a container NVML may list no process, so memory counts too."""
     if pids := gpus.processes(indexes):
         return f"process {join(map(str, sorted(pids)))}"
     used_bytes = gpus.used_bytes(indexes) or 0
-    return (
-        f"something that holds {used_bytes / _GIB:.0f} GiB"
-        if used_bytes > IDLE_GPU_BYTES * len(indexes)
-        else None
-    )
+    if used_bytes > IDLE_GPU_BYTES * len(indexes):
+        return f"something that holds {used_bytes / _GIB:.0f} GiB"
+    return None
 
 
 def check_image(setup: Setup) -> Findings:
@@ -117,7 +114,7 @@ def check_model(setup: Setup) -> Findings:
             hub.gguf_file(arm.gguf, None)
     else:
         config = hub.config(arm.model or "", arm.revision)
-        if setup.engine.name in GGUF_ENGINES:
+        if setup.engine.reads_gguf:
             convert.check(config, model_files.gguf_type(setup))
         elif "quantization_config" in config or not model_files.looks_quantized(arm.model or ""):
             model_files.check_quantization(setup, model_files.quantization_of(config))

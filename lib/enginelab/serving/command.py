@@ -19,7 +19,7 @@ from enginelab.serving.runtimes.program import HostCommand, Program
 from enginelab.serving.setup import Setup
 from enginelab.serving.weights import hub
 from enginelab.study.arm import Arm
-from enginelab.study.schema import GGUF_ENGINES, Study
+from enginelab.study.schema import Study
 
 _TEMPLATE_TOKENS = 128  # room for a chat template, and for the tokens that engines hold back
 _OPEN_LOOP_SEQUENCES = 256
@@ -45,7 +45,7 @@ class LaunchPlan:
     url: str
 
     def text(self) -> str:
-        """As it would be typed in a shell."""
+        """The command as it would be typed in a shell."""
         files = self.command.files.items()
         writes = [f"echo {shlex.quote(text)} > {shlex.quote(str(path))}" for path, text in files]
         variables = [f"{name}={shlex.quote(value)}" for name, value in self.host.env.items()]
@@ -121,11 +121,12 @@ def _server_config(
     users = _OPEN_LOOP_SEQUENCES if study.request_rate else study.most_users
     longest = context if demand.images else min(longest, context)
     sequences = arm.max_sequences or users
-    # These engines set a slot's memory aside, and fail to start if it is not there. Fewer slots make a queue.
-    if setup.engine.name in GGUF_ENGINES and (deployment := deployment_of(study, setup, files.gguf_bytes)):
+    # An engine with slots fails to start unless all of them fit. With fewer slots, the extra users queue.
+    if setup.engine.has_slots and (deployment := deployment_of(study, setup, files.gguf_bytes)):
         sequences = arm.max_sequences or max(1, min(users, sizing.fit(deployment, longest).sequences.low))
     return ServerConfig(
         arm=arm,
+        model=arm.model or "",
         weights=files.weights,
         draft_weights=files.draft_weights,
         quantized=files.quantized,
@@ -140,7 +141,7 @@ def _server_config(
         context=context,
         longest_tokens=longest,
         users=users,
-        has_sessions=study.is_capacity,
+        has_sessions=study.has_sessions,
         has_images=demand.images > 0,
     )
 

@@ -34,9 +34,10 @@ def _key_variable(arm: Arm) -> str | None:
     return arm.api_key_env or (_DEFAULT_KEY if arm.url and os.environ.get(_DEFAULT_KEY) else None)
 
 
-def api_of(arm: Arm, engine: Engine | None, needs_chat: bool) -> str:
-    """Raw completions where the workload allows, since engines apply different chat templates."""
-    return arm.api or ("chat" if needs_chat else engine.api if engine else "completions")
+def api_of(arm: Arm, needs_chat: bool) -> str:
+    """Choose raw completions where the workload allows, since engines apply different chat templates."""
+    default = arm.engine_spec.api if arm.engine_spec else "completions"
+    return arm.api or ("chat" if needs_chat else default)
 
 
 @dataclass
@@ -97,8 +98,5 @@ class Endpoint:
 
     def served_models(self) -> list[str]:
         listed = self.get("/v1/models").json().get("data")
-        return (
-            [str(each.get("id")) for each in listed if isinstance(each, dict)]
-            if isinstance(listed, list)
-            else []
-        )
+        models = listed if isinstance(listed, list) else []
+        return [str(each.get("id")) for each in models if isinstance(each, dict)]

@@ -7,11 +7,11 @@ from enginelab.serving.runtimes import gpus
 from enginelab.serving.setup import Setup
 from enginelab.serving.weights import hub
 from enginelab.serving.weights.config import known_config
-from enginelab.study.schema import GGUF_ENGINES, Study
+from enginelab.study.schema import Study
 
 
 def deployment_of(study: Study, setup: Setup, gguf_bytes: int | None = None) -> sizing.Deployment | None:
-    """None where the GPU or the model is one that the arithmetic does not know."""
+    """The arm on its GPUs, or None if the sizing arithmetic does not know the GPU or the model."""
     model = setup.arm.model or ""
     config = setup.gpus and (hub.config_at_hand(model, setup.arm.revision) or known_config(model))
     present = [gpu for gpu in gpus.detect() if gpu.index in setup.gpus]
@@ -19,7 +19,7 @@ def deployment_of(study: Study, setup: Setup, gguf_bytes: int | None = None) -> 
     if not (gpu and config):
         return None
     arm, quantization = setup.arm, setup.arm.quantization
-    if setup.engine.name in GGUF_ENGINES:
+    if setup.engine.reads_gguf:
         quantization = gguf_format(arm.gguf) if arm.gguf else gguf_type(setup)
     try:
         return sizing.deploy(

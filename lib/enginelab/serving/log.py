@@ -40,7 +40,7 @@ class EngineLog:
         return "\n".join(list(self._tail)[-lines:])
 
     def forget_tail(self) -> None:
-        """What it logged while healthy must not be taken for the cause of a later fault."""
+        """Forget the recent lines, so that they are not taken for the cause of a later fault."""
         self.copy()
         self._tail.clear()
 

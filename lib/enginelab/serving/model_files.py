@@ -11,7 +11,6 @@ from typing import Any
 from enginelab.common.errors import LaunchError
 from enginelab.serving.setup import Setup
 from enginelab.serving.weights import convert, hub
-from enginelab.study.schema import GGUF_ENGINES
 
 _GGUF_DTYPES = {"bfloat16": "bf16", "float16": "f16", "float32": "f32"}
 _GGUF_TYPE = re.compile(r"(?<![a-z])(i?q\d(?:_[a-z0-9]{1,3}){1,2}|bf16|f16|f32|mxfp4)(?![a-z0-9])")
@@ -46,7 +45,7 @@ def gguf_type(setup: Setup) -> str:
 def fetch(setup: Setup, revisions: MutableMapping[str, str]) -> ModelFiles:
     """`revisions` holds what earlier cells of this run used, and gains what is new."""
     arm = setup.arm
-    uses_gguf = setup.engine.name in GGUF_ENGINES
+    uses_gguf = setup.engine.reads_gguf
 
     def pinned(name: str, revision: str | None, is_gguf: bool) -> hub.Weights:
         key = f"{name}@{revision}" if revision else name
@@ -125,5 +124,5 @@ def check_quantization(setup: Setup, method: str | None) -> None:
 
 
 def looks_quantized(model: str) -> bool:
-    """For a dry run, which cannot read the checkpoint."""
+    """Guess from the model's name. This is for a dry run, which cannot read the checkpoint."""
     return bool(_QUANTIZED_NAME.search(Path(model).name))

@@ -38,12 +38,8 @@ class Server:
         while not self._answers():
             self.log.copy()
             if not self.is_running or time.monotonic() > deadline_s:
-                when = (
-                    f"while starting (`startup_timeout_s` is {timeout_s:g})"
-                    if self.is_running
-                    else "while starting"
-                )
-                raise LaunchError(self.explain(when))
+                limit = f" (`startup_timeout_s` is {timeout_s:g})" if self.is_running else ""
+                raise LaunchError(self.explain(f"while starting{limit}"))
             time.sleep(_POLL_S)
         if self._engine.load_model:
             self._engine.load_model(self._plan.url, self._plan.config)
@@ -53,7 +49,7 @@ class Server:
         return self._process.exit_status() is None
 
     def is_healthy(self) -> bool:
-        """Asked after requests have failed."""
+        """Whether the engine still runs and answers. It is asked after requests have failed."""
         return self._process.exit_status(_DYING_S) is None and self._answers(timeout_s=20)
 
     def explain(self, when: str) -> str:

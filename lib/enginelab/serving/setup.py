@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass, field, replace
 
 from enginelab.common.errors import InputError
-from enginelab.engines import ENGINES, engine_of
 from enginelab.engines.base import Engine
 from enginelab.serving.runtimes import CONTAINERS, find_container_runtime, gpus
 from enginelab.study.arm import Arm
@@ -28,9 +27,9 @@ class Setup:
 
 
 def set_up(study: Study, name: str, *, planning: bool = False) -> Setup | None:
-    """None for an arm with a `url`. When `planning`, this need not be the machine that will run it."""
+    """Place the arm, or return None if it has a `url`. When `planning`, another machine may run it."""
     arm = study.resolved_arms[name]
-    engine = engine_of(name, arm)
+    engine = arm.engine_spec
     if engine is None or arm.url:
         return None
     runtime = arm.runtime or _runtime(study, arm, engine)
@@ -42,8 +41,8 @@ def set_up(study: Study, name: str, *, planning: bool = False) -> Setup | None:
         )
     if runtime in CONTAINERS and not (arm.image or engine.image):
         raise InputError(f"arms.{name}: {engine.name} has no official image; give `image` or `executable`")
-    if engine.name == "transformers" and len(arm.gpus or ()) > 1:
-        raise InputError(f"arms.{name}: transformers runs on one GPU; give this arm `gpus` of its own")
+    if engine.single_gpu and len(arm.gpus or ()) > 1:
+        raise InputError(f"arms.{name}: {engine.name} runs on one GPU; give this arm `gpus` of its own")
     pinned = runtime in CONTAINERS and not arm.image
     wants_gpu = pinned or arm.gpus or arm.tp or gpus.detect() or (planning and not engine.conda_specs)
     indexes = tuple(arm.gpus or _visible(arm.tp or 1)) if wants_gpu and runtime != "conda" else ()
@@ -64,8 +63,7 @@ def _runtime(study: Study, arm: Arm, engine: Engine) -> str:
 
 
 def _needs_gpu(arm: Arm) -> bool:
-    own_program = arm.executable or arm.image
-    return arm.engine in ENGINES and not ENGINES[arm.engine].conda_specs and not own_program
+    return arm.engine_spec is not None and not (arm.engine_spec.conda_specs or arm.executable or arm.image)
 
 
 def _visible(wanted: int) -> list[int]:

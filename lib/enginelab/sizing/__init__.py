@@ -5,10 +5,9 @@ from enginelab.sizing.gpus import GPUS, GpuSpec, find_gpu, identify_gpu
 from enginelab.sizing.limits import Floor, Load, floor
 from enginelab.sizing.memory import Fit, fit, why_not_fit
 from enginelab.sizing.speed import Prediction, predict
-from enginelab.sizing.units import GIB, Range
+from enginelab.sizing.units import Range
 
 __all__ = [
-    "GIB",
     "GPUS",
     "Deployment",
     "Fit",

@@ -48,7 +48,7 @@ class Deployment:
 
     @property
     def kv_bytes_per_token(self) -> int:
-        """Of the layers whose cache grows with the context."""
+        """The cache that each token adds, in the layers whose cache grows with the context."""
         layers = self.shape.attention
         return round(sum(self.layer_bytes_per_token(layer) for layer in layers if not layer.window))
 

@@ -59,7 +59,7 @@ def find_gpu(name: str) -> GpuSpec:
 
 
 def identify_gpu(nvml_name: str, memory_bytes: int) -> GpuSpec | None:
-    """None for a card that is not listed, and for a slice of one: its limits are not the card's."""
+    """Find a card by NVML's name. It is None for an unlisted card, and for a MIG slice of a listed one."""
     for gpu in GPUS.values():
         whole = abs(memory_bytes / gpu.memory_bytes - 1) < 0.04 and "MIG" not in nvml_name
         if whole and re.search(gpu.nvml_pattern, nvml_name, re.IGNORECASE):

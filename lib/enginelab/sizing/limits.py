@@ -26,7 +26,7 @@ class Load:
 
     @property
     def steps(self) -> float:
-        """The first token comes from the prefill."""
+        """The number of decode steps. The first token comes from the prefill."""
         return max(0.0, self.output_tokens - 1)
 
 
@@ -47,7 +47,7 @@ class Floor:
     output_tokens_per_s: float  # a ceiling, however the requests are scheduled
 
     def share(self, output_tokens_per_s: float) -> float:
-        """Of the hardware's limit. Above 1, a result is too good to be true."""
+        """The share of the hardware's limit that a rate reaches. Above 1, it is too good to be true."""
         return output_tokens_per_s / self.output_tokens_per_s
 
 

@@ -24,7 +24,7 @@ class Fit:
 
 
 def fit(deployment: Deployment, context: int) -> Fit:
-    """With every sequence at `context` tokens, and none sharing a prefix."""
+    """How many sequences of `context` tokens fit, if none shares a prefix."""
     each_gib = _OVERHEAD_GIB if deployment.tp == 1 else _PARALLEL_OVERHEAD_GIB
     each_gib = _GGUF_OVERHEAD_GIB if deployment.gguf else each_gib
     overhead = Range(*(round(gib * GIB * deployment.tp) for gib in each_gib))
@@ -35,7 +35,7 @@ def fit(deployment: Deployment, context: int) -> Fit:
 
 
 def why_not_fit(deployment: Deployment, context: int, users: int = 1) -> str | None:
-    """A reason, only if they do not fit even with the least overhead."""
+    """Say why the sequences do not fit even with the least overhead, or return None if they may."""
     room = fit(deployment, context)
     if room.sequences.high >= users:
         return None

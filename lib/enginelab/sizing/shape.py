@@ -44,7 +44,7 @@ class Shape:
 
     @property
     def parameters(self) -> int:
-        """Of the language model."""
+        """The number of parameters of the language model, without any vision tower."""
         return sum(tensor.parameters for tensor in self.tensors if tensor.role != "vision")
 
 

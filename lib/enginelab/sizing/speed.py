@@ -65,13 +65,13 @@ def _prompt_and_step_s(
 
 
 def running_users(deployment: Deployment, load: Load) -> int:
-    """A batch holds its full length at the end; a closed loop is on average half way."""
+    """How many users fit at once. A batch reaches its full length, and a closed loop averages half way."""
     tokens = load.input_tokens + load.output_tokens / (1 if load.batch else 2)
     return min(load.users, fit(deployment, math.ceil(tokens)).sequences.likely)
 
 
 def predict(deployment: Deployment, load: Load) -> Prediction:
-    """For a well-tuned engine without speculation. If nothing fits, as though memory were no limit."""
+    """Predict a well-tuned engine's speed without speculation. If nothing fits, memory is ignored."""
     model = fitted()
     constants = Constants(**model["constants"])
     running = running_users(deployment, load)

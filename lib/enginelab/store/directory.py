@@ -1,21 +1,24 @@
 """The files of a run."""
 
-import fcntl
+import errno
 import hashlib
 import json
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
 
 from enginelab.common import files
 from enginelab.common.errors import InputError
+from enginelab.common.strict import explain
 from enginelab.common.text import slug
-from enginelab.store.trial import Trial, read_facts
+from enginelab.store.records import FORMAT_VERSION, Launch, Manifest, Stored, TrialMetadata
+from enginelab.store.trial import Trial, read_metadata
 
-FORMAT_VERSION = 1
-_MANIFEST_KEYS = {"origin", "study", "arms", "cells"}
+_Stored = TypeVar("_Stored", bound=Stored)
 _LOCK_WAIT_S = 3  # a runner that was just killed takes a moment to let go
 
 
@@ -29,27 +32,30 @@ class RunDirectory:
     def holds_run(self) -> bool:
         return self._manifest_path.is_file()
 
-    def manifest(self) -> dict[str, Any]:
+    def manifest(self) -> Manifest:
         if not self.holds_run():
             raise InputError(f"{self.path} is not a run: it has no run.json")
-        manifest = _read_object(self._manifest_path)
-        if isinstance(version := manifest.get("format_version"), int) and version > FORMAT_VERSION:
+        document = _read_object(self._manifest_path)
+        if isinstance(version := document.get("format_version"), int) and version > FORMAT_VERSION:
             raise InputError(
                 f"{self.path} has format version {version}, and this enginelab reads up to "
                 f"{FORMAT_VERSION}; upgrade enginelab"
             )
-        if version != FORMAT_VERSION or not manifest.keys() >= _MANIFEST_KEYS:
+        if version != FORMAT_VERSION:
             raise InputError(f"{self._manifest_path} is not the manifest of an enginelab run")
-        return manifest
+        return _parse(Manifest, document, self._manifest_path)
 
-    def write_manifest(self, manifest: dict[str, Any]) -> None:
-        _write_object(self._manifest_path, {"format_version": FORMAT_VERSION} | manifest)
+    def write_manifest(self, manifest: Manifest) -> None:
+        _write_object(self._manifest_path, manifest.model_dump(by_alias=True))
 
-    def launches(self) -> list[dict[str, Any]]:
-        return [_read_object(path) for path in sorted(self.path.glob("launches/[!.]*.json"))]
+    def launches(self) -> list[Launch]:
+        paths = sorted(self.path.glob("launches/[!.]*.json"))
+        return [_parse(Launch, _read_object(path), path) for path in paths]
 
-    def write_launch(self, launch: dict[str, Any]) -> None:
-        _write_object(self.path / "launches" / f"{launch['id']}.json", launch)
+    def write_launch(self, launch: Launch) -> None:
+        _write_object(
+            self.path / "launches" / f"{launch.id}.json", launch.model_dump(by_alias=True, exclude_none=True)
+        )
 
     def log_path(self, launch_id: str) -> Path:
         return self.path / "logs" / f"{launch_id}.log"
@@ -57,15 +63,15 @@ class RunDirectory:
     def trials(self) -> Iterator[Trial]:
         return map(Trial.read, self._trial_paths())
 
-    def trial_facts(self) -> list[dict[str, Any]]:
-        return [read_facts(path) for path in self._trial_paths()]
+    def trial_metadata(self) -> list[TrialMetadata]:
+        return [read_metadata(path) for path in self._trial_paths()]
 
     def write_trial(self, trial: Trial) -> None:
-        trial.write(self._trial_path(trial.facts))
+        trial.write(self._trial_path(trial.meta))
 
-    def set_aside(self, facts: dict[str, Any]) -> None:
+    def set_aside(self, meta: TrialMetadata) -> None:
         """Take a trial out of the run, and keep its file."""
-        if (path := self._trial_path(facts)).exists():
+        if (path := self._trial_path(meta)).exists():
             (self.path / "superseded").mkdir(exist_ok=True)
             path.rename(self.path / "superseded" / f"{path.stem}-{time.time_ns()}.parquet")
 
@@ -78,39 +84,32 @@ class RunDirectory:
 
     @contextmanager
     def locked(self, wait_s: float = _LOCK_WAIT_S) -> Iterator[None]:
-        """The kernel lets go of the lock however its holder ends."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = (self.path / ".lock").open("a")
-        except OSError as fault:
-            raise InputError(f"cannot write to {self.path}: {fault.strerror}") from None
-        with lock:
-            deadline_s = time.monotonic() + wait_s
-            while not _try_lock(lock.fileno()):
-                if time.monotonic() > deadline_s:
-                    raise InputError(
-                        f"another runner is at work in {self.path}; wait, or choose another `out`"
-                    )
-                time.sleep(0.1)
+        """Keep other runners out. The operating system releases the lock however its holder ends."""
+        from filelock import FileLock, Timeout  # slow to import, and reading a run takes no lock
+
+        with ExitStack() as stack:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(FileLock(self.path / ".lock", timeout=wait_s))
+            except Timeout:
+                raise InputError(
+                    f"another runner is at work in {self.path}; wait, or choose another `out`"
+                ) from None
+            except OSError as fault:
+                if fault.errno not in (
+                    errno.ENOLCK,
+                    errno.ENOTSUP,
+                ):  # some cluster file systems have no locks
+                    raise InputError(f"cannot write to {self.path}: {fault.strerror}") from None
             yield
 
     def _trial_paths(self) -> list[Path]:
         return sorted(self.path.glob("trials/[!.]*.parquet"))
 
-    def _trial_path(self, facts: dict[str, Any]) -> Path:
+    def _trial_path(self, meta: TrialMetadata) -> Path:
         # Names that differ only in case or punctuation share a slug.
-        digest = hashlib.sha256(facts["cell"].encode()).hexdigest()[:8]
-        return self.path / "trials" / f"{slug(facts['cell'])}-{digest}-r{facts['repeat']}.parquet"
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError:
-        return True  # some cluster file systems have no locks
-    return True
+        digest = hashlib.sha256(meta.cell.encode()).hexdigest()[:8]
+        return self.path / "trials" / f"{slug(meta.cell)}-{digest}-r{meta.repeat}.parquet"
 
 
 def _read_object(path: Path) -> dict[str, Any]:
@@ -118,6 +117,13 @@ def _read_object(path: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError) as fault:
         raise InputError(f"cannot read {path}: {fault}") from None
+
+
+def _parse(kind: type[_Stored], document: dict[str, Any], path: Path) -> _Stored:
+    try:
+        return kind.model_validate(document)
+    except ValidationError as invalid:
+        raise InputError(f"{path} is damaged: {explain(invalid)}") from None
 
 
 def _write_object(path: Path, document: dict[str, Any]) -> None:

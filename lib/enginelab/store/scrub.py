@@ -5,34 +5,25 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import pyarrow as pa
 
 from enginelab.common import files
 from enginelab.store.directory import RunDirectory
+from enginelab.store.records import Launch, Manifest, Stored
 from enginelab.store.trial import Trial
 
+_Stored = TypeVar("_Stored", bound=Stored)
 _HOMES = r"/home/[^/\s'\":]+|/Users/[^/\s'\":]+|/root(?=[/\s'\":]|$)"
 _KEPT_OF_ERROR = re.compile(
     r"HTTP \d+|no token for|cannot connect|the (connection broke|"
     r"stream ended|reply was empty|server reported)"
 )
 # Identifiers, which tie the files together or name things that are public anyway.
-_UNTOUCHED = {
-    "cell",
-    "arm",
-    "id",
-    "launch",
-    "engine",
-    "runtime",
-    "api",
-    "origin",
-    "notebook",
-    "baseline",
-    "model_config",
-}
+_IDENTIFIERS = {"cell", "arm", "id", "launch", "baseline"}
+_UNTOUCHED = _IDENTIFIERS | {"engine", "runtime", "api", "origin", "notebook", "model_config"}
 
 
 def _is_loopback(host: str) -> bool:
@@ -41,16 +32,15 @@ def _is_loopback(host: str) -> bool:
     return host == "localhost"
 
 
-def _scrubber(manifest: dict[str, Any], launches: list[dict[str, Any]]) -> Callable[[str], str]:
-    urls = [arm["url"] for arm in manifest["arms"].values() if arm.get("url")]
-    urls += [cluster] if "://" in (cluster := str(manifest["study"].get("cluster"))) else []
-    hosts = [urlsplit(url).hostname for url in urls] + [launch.get("host") for launch in launches]
-    names = {
-        host: f"host-{number}"
-        for number, host in enumerate(dict.fromkeys(filter(None, hosts)), 1)
-        if not _is_loopback(host)
-    }
-    home = "|".join([_HOMES, *[re.escape(str(Path.home())) + r"(?![\w.-])"] * (len(Path.home().parts) > 1)])
+def _scrubber(manifest: Manifest, launches: list[Launch]) -> Callable[[str], str]:
+    urls = [arm["url"] for arm in manifest.arms.values() if arm.get("url")]
+    urls += [cluster] if "://" in (cluster := manifest.study.cluster or "") else []
+    hosts = [urlsplit(url).hostname for url in urls] + [launch.host for launch in launches]
+    numbered = enumerate(dict.fromkeys(filter(None, hosts)), 1)
+    names = {host: f"host-{number}" for number, host in numbered if not _is_loopback(host)}
+    home = _HOMES
+    if len(Path.home().parts) > 1:
+        home += rf"|{re.escape(str(Path.home()))}(?![\w.-])"
 
     def scrub(text: str) -> str:
         for host, alias in names.items():
@@ -65,42 +55,41 @@ def _walk(value: Any, scrub: Callable[[str], str], own_prompts: bool, key: str =
     if isinstance(value, dict):
         if key == "headers":
             return dict.fromkeys(value, "hidden")
-        return {
-            name: each
-            if name in _UNTOUCHED and not key.endswith("arms")
-            else _walk(each, scrub, own_prompts, name)
-            for name, each in value.items()
-        }
+        kept = set() if key.endswith("arms") else _UNTOUCHED  # an arm may have any name
+        return value | {name: _walk(value[name], scrub, own_prompts, name) for name in value.keys() - kept}
     if isinstance(value, list):
         return [_walk(each, scrub, own_prompts, key) for each in value]
     if not isinstance(value, str):
         return value
     if key in ("input_file", "trace", "out"):
-        return Path(value).name
+        return Path(value).name or "."
     if own_prompts and key in ("log_tail", "halted"):  # an engine may log the prompt that broke it
         return scrub(value.partition("; its log ends")[0]) if key == "halted" else ""
     return scrub(value.partition("; its log ends")[0] if own_prompts else value)
 
 
 def scrubbed_copy(source: Path, target: Path) -> None:
-    """Prompts are never stored, but a reply or an error may quote one."""
+    """Copy a run without what is private. Prompts are never stored, but a reply or an error may quote one."""
     original, copy = RunDirectory(source), RunDirectory(target)
     manifest, launches = original.manifest(), original.launches()
     scrub = _scrubber(manifest, launches)
-    own_prompts = bool(manifest["study"].get("input_file")) or manifest["origin"] != "measured"
+    own_prompts = bool(manifest.study.input_file) or manifest.origin != "measured"
+
+    def scrubbed(record: _Stored) -> _Stored:
+        return record.model_validate(_walk(record.model_dump(by_alias=True), scrub, own_prompts))
 
     def error(text: str) -> str:
         kind = _KEPT_OF_ERROR.match(text)
         return (kind[0] if kind else "it failed") if own_prompts else scrub(text)
 
     for launch in launches:
-        copy.write_launch(_walk(launch, scrub, own_prompts))
-        if not own_prompts and (log := original.log_path(launch["id"])).exists():
-            files.write_text(copy.log_path(launch["id"]), scrub(log.read_text(errors="replace")))
+        copy.write_launch(scrubbed(launch))
+        if not own_prompts and (log := original.log_path(launch.id)).exists():
+            files.write_text(copy.log_path(launch.id), scrub(log.read_text(errors="replace")))
     for trial in original.trials():
         table = trial.table
         for name, clean in (("error", error), ("text", lambda text: "" if own_prompts else text)):
             column = pa.array([text and clean(text) for text in table[name].to_pylist()], pa.string())
             table = table.set_column(table.schema.get_field_index(name), name, column)
-        copy.write_trial(Trial(_walk(trial.facts, scrub, own_prompts), table))
-    copy.write_manifest(_walk(manifest, scrub, own_prompts))
+        copy.write_trial(Trial(scrubbed(trial.meta), table))
+    copy.write_manifest(scrubbed(manifest))

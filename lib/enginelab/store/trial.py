@@ -1,9 +1,10 @@
-"""A trial is one repeat of one cell: a Parquet file of requests, with the trial's facts inside it."""
+"""A trial is one repeat of one cell: a Parquet file of requests, with the trial's metadata inside it."""
 
 import io
 import json
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -16,6 +17,7 @@ import pyarrow.parquet as pq
 
 from enginelab.common import files
 from enginelab.common.errors import InputError
+from enginelab.store.records import TrialMetadata
 
 # Times are nanoseconds on a monotonic clock, and mean something only within one trial.
 SCALARS = pa.schema(
@@ -44,34 +46,20 @@ SCALARS = pa.schema(
         "text": pa.string(),
     }
 )
-_FACTS = b"enginelab"
+_METADATA = b"enginelab"
 
 
 @dataclass(frozen=True)
 class Trial:
-    facts: dict[str, Any]
+    meta: TrialMetadata
     table: pa.Table
-
-    @classmethod
-    def of(cls, facts: dict[str, Any], rows: Sequence[Mapping[str, Any]], event_ns: Sequence[Any]) -> "Trial":
-        # Not pa.array: that imports pandas, which the measuring side does without.
-        table = pa.Table.from_batches([], SCALARS)
-        if rows:
-            table = pa.json.read_json(
-                io.BytesIO(b"\n".join(map(orjson.dumps, rows))),
-                pa.json.ReadOptions(use_threads=False),
-                pa.json.ParseOptions(explicit_schema=SCALARS, unexpected_field_behavior="error"),
-            )
-        times, offsets = array("q"), array("q", accumulate(map(len, event_ns), initial=0))
-        for each in event_ns:
-            times.extend(each)
-        events = pa.LargeListArray.from_arrays(_int64(offsets), _int64(times))
-        return cls(facts, table.append_column("event_ns", events))
 
     def write(self, path: Path) -> None:
         with files.atomic_path(path) as scratch:
             pq.write_table(
-                self.table.replace_schema_metadata({_FACTS: json.dumps(self.facts)}),
+                self.table.replace_schema_metadata(
+                    {_METADATA: json.dumps(self.meta.model_dump(exclude_none=True))}
+                ),
                 scratch,
                 compression="zstd",
                 row_group_size=1024,  # coding a group takes several times its size
@@ -81,22 +69,39 @@ class Trial:
 
     @classmethod
     def read(cls, path: Path) -> "Trial":
-        return cls(read_facts(path), _guarded(path, lambda: _read_table(path)))
+        meta = read_metadata(path)
+        with _reading(path):
+            file = pq.ParquetFile(path)
+            table = pa.Table.from_batches(file.iter_batches(1024, use_threads=False), file.schema_arrow)
+            return cls(meta, table.select([*SCALARS.names, "event_ns"]))
 
 
-def _read_table(path: Path) -> pa.Table:
-    file = pq.ParquetFile(path)
-    return pa.Table.from_batches(file.iter_batches(1024, use_threads=False), file.schema_arrow)
+def request_table(rows: Sequence[Mapping[str, Any]], event_ns: Sequence[Any]) -> pa.Table:
+    # Not pa.array: that imports pandas, which the measuring side does without.
+    table = pa.Table.from_batches([], SCALARS)
+    if rows:
+        table = pa.json.read_json(
+            io.BytesIO(b"\n".join(map(orjson.dumps, rows))),
+            pa.json.ReadOptions(use_threads=False),
+            pa.json.ParseOptions(explicit_schema=SCALARS, unexpected_field_behavior="error"),
+        )
+    times, offsets = array("q"), array("q", accumulate(map(len, event_ns), initial=0))
+    for each in event_ns:
+        times.extend(each)
+    events = pa.LargeListArray.from_arrays(_int64(offsets), _int64(times))
+    return table.append_column("event_ns", events)
 
 
-def read_facts(path: Path) -> dict[str, Any]:
-    return dict(_guarded(path, lambda: json.loads(pq.read_schema(path).metadata[_FACTS])))
+def read_metadata(path: Path) -> TrialMetadata:
+    with _reading(path):
+        return TrialMetadata.model_validate(json.loads((pq.read_schema(path).metadata or {})[_METADATA]))
 
 
-def _guarded(path: Path, read: Any) -> Any:
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        return read()
-    except (OSError, ValueError, KeyError, TypeError, pa.ArrowException):
+        yield
+    except (OSError, ValueError, KeyError, pa.ArrowException):
         raise InputError(
             f"{path} is damaged; delete it, and run the study again to measure it anew"
         ) from None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Bracket:
-    """More users are taken never to make the SLO easier to meet."""
+    """The limits on an arm's capacity, assuming that more users never make the SLO easier to meet."""
 
     trials: dict[int, list[bool]]  # by users, whether each trial met the SLO
 
@@ -29,18 +29,18 @@ class Bracket:
 
     @property
     def low(self) -> int:
-        """No trial at or below this missed."""
+        """The most users up to which every trial met the SLO."""
         first_miss = min((users for users, met in self.trials.items() if not all(met)), default=math.inf)
         return max((users for users in self.trials if users < first_miss), default=0)
 
     @property
     def high(self) -> float:
-        """Every trial above this missed; infinite if the heaviest load was ever met."""
+        """The number of users above which every trial missed. It is infinite if the heaviest load was met."""
         last_met = max((users for users, met in self.trials.items() if any(met)), default=0)
         return min((users for users in self.trials if users > last_met), default=math.inf) - 1
 
     def next_users(self, target: int, most: int) -> int | None:
-        """By bisection from the target; None once the bracket is within a tenth."""
+        """The next load to try, by bisection from the target, or None once the bracket is within a tenth."""
         holds, fails_at = self.holds, self.fails_at
         if not self.trials:
             return target

@@ -11,8 +11,10 @@ import yaml
 
 from enginelab.common import files, resources
 from enginelab.common.errors import InputError
+from enginelab.common.strict import Role
 from enginelab.common.text import unknown
 from enginelab.study.point import AXES
+from enginelab.study.report_studies import ClaimsStudy
 from enginelab.study.schema import Study
 
 MAX_STUDY_BYTES = 1 << 20
@@ -96,7 +98,7 @@ def read_parameters(study: str | Path) -> dict[str, Any]:
     parameters = parse_yaml(files.read_text(path, MAX_STUDY_BYTES), str(study))
     if not isinstance(parameters, dict):
         raise InputError(f"{study} is not a study: expected keys such as `model` and `arms`")
-    for key in ("input_file", "trace", "claims"):
+    for key in (*Study.keys_with(Role.FILE), *ClaimsStudy.keys_with(Role.FILE)):
         if isinstance(name := parameters.get(key), str) and os.path.exists(beside := path.parent / name):  # noqa: PTH110
             parameters[key] = str(beside)
     return parameters

@@ -21,7 +21,7 @@ class Point:
 
     @classmethod
     def of(cls, row: Mapping[Any, Any]) -> "Point":
-        """From a row of any table. An imported file may give no load at all; its level is then 0."""
+        """Read a row of any table. An imported file may give no load at all, and its level is then 0."""
         known = {
             name: row[name] for name in COLUMNS if isinstance(row[name], Real) and not math.isnan(row[name])
         }
@@ -35,19 +35,22 @@ class Point:
 
     @property
     def users(self) -> int:
-        """Requests in flight; at an arrival rate, a second's worth."""
+        """The number of requests in flight. At an arrival rate, it is the arrivals of one second."""
         return math.ceil(self.level)
 
     @property
     def key(self) -> str:
         return f"{self.axis[0]}{self.level:.12g}-in{self.input_tokens or 'x'}-out{self.output_tokens or 'x'}"
 
+    def cell_of(self, arm: str) -> str:
+        return f"{arm}/{self.key}"
+
     @property
     def load(self) -> str:
         if not self.level:
             return "an unknown load"
         if self.axis == "request_rate":
-            return f"{self.level:g} request{'s' * (self.level != 1)}/s"
+            return "1 request/s" if self.level == 1 else f"{self.level:g} requests/s"
         return count(self.users, "user") if self.axis == "concurrency" else f"batch {self.users}"
 
     @property

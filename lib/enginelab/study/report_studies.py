@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from enginelab.common import resources
-from enginelab.common.strict import Strict
+from enginelab.common.strict import Role, Strict
 from enginelab.common.values import Name
 
 
@@ -38,7 +38,7 @@ class ComparisonStudy(ReportStudy):
 
 
 class ClaimsStudy(ReportStudy):
-    claims: Name | None = None
+    claims: Annotated[Name | None, Role.FILE] = None
 
 
 REPORT_STUDIES: dict[str, type[ReportStudy]] = {

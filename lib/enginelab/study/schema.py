@@ -1,121 +1,42 @@
-"""A study: which arms, under which loads, how often."""
+"""A study, and what follows from its keys: the arms' settings, the load points and the size of a trial."""
 
 import math
+import re
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import model_validator
 
 from enginelab.common import resources
-from enginelab.common.errors import InputError
-from enginelab.common.strict import Strict
+from enginelab.common.strict import Role
 from enginelab.common.text import slug, unknown
-from enginelab.common.values import Amount, Amounts, Count, Counts, Lower, Name, Seconds, Spread, Whole
+from enginelab.engines.settings import LaunchSettings
 from enginelab.load.wire.apis import split_url
-from enginelab.sizing.gpus import find_gpu
-from enginelab.study import rules
-from enginelab.study.arm import Arm, Launch, Shared
+from enginelab.study.arm import Arm, SharedKeys
+from enginelab.study.keys import OnlyFor, StudyKeys
 from enginelab.study.point import AXES, Point
-from enginelab.study.sessions import Sessions
+from enginelab.study.report_studies import REPORT_STUDIES
 
+MAX_CELLS = 10_000
+MAX_USERS = 16_384
 MAX_DEVIATIONS = 3  # lengths and sizes are drawn no further than this from their mean
-MAX_IMAGE_SIDE = 8192
 DEFAULT_INPUT_TOKENS = 512
 DEFAULT_OUTPUT_TOKENS = 256
 OWN_OUTPUT_TOKENS = 512  # the limit where neither the study nor the row of `input_file` gives a length
-PERCENTILES = (50, 90, 95, 99)
-LATENCIES = ("ttft", "tpot", "latency")
-SLO_KEYS = [f"{metric}_p{percentile}_ms" for metric in LATENCIES for percentile in PERCENTILES]
 _SESSION_TRIAL_S = 480
-GGUF_ENGINES = ("llama.cpp", "ollama")
 
 
-def _known_gpu(name: str) -> str:
-    try:
-        return find_gpu(name).name
-    except InputError as fault:
-        raise ValueError(fault) from None
-
-
-class Images(Strict):
-    """Synthetic images, sent with each request."""
-
-    count: Annotated[Count, Field(le=64)] = 1
-    width: Annotated[Count, Field(le=MAX_IMAGE_SIDE)] = 100
-    height: Annotated[Count, Field(le=MAX_IMAGE_SIDE)] = 100
-    width_stddev: Spread = 0
-    height_stddev: Spread = 0
-    format: Annotated[Literal["png", "jpeg"], Lower] = "png"
-
-
-class Study(Shared):
-    notebook: Name = "engine_comparison"
-    name: Name | None = None
-    out: Name | None = None
-    arms: dict[Name, Arm]
-    baseline: Name | None = None
-
-    concurrency: Counts | None = None
-    batch_size: Counts | None = None
-    request_rate: Amounts | None = None
-    arrival: Annotated[Literal["constant", "poisson", "gamma"], Lower] = "poisson"
-    burstiness: Amount = 1.0
-    stagger: bool = True
-    input_tokens: Counts | None = None
-    output_tokens: Counts | None = None
-    input_tokens_stddev: Spread = 0
-    output_tokens_stddev: Spread = 0
-    images: Images | None = None
-    input_file: Name | None = None
-    unique_prompts: bool = False
-    force_length: bool | None = None
-    streaming: bool = True
-    tokenizer: Name | None = None
-    seed: Whole | None = None
-
-    users: Count | None = None
-    max_users: Count | None = None
-    sessions: Sessions = Sessions()
-    trace: Name | None = None
-    time_budget: Seconds | None = None
-
-    requests: Count | None = None
-    duration_s: Seconds | None = None
-    warmup_requests: Whole | None = None
-    repeats: Count = 3
-    relaunch: bool = True
-    smoke: bool = False
-    cluster: Name | None = None
-    client_processes: Annotated[Count, Field(le=256)] | None = None
-    timeout_s: Seconds = 600
-    startup_timeout_s: Seconds = 1800
-
-    slo: dict[str, Amount] = {}
-    margin_percent: Spread = 2.0
-    gpu_price_per_hour: Amount | None = None
-    plan_gpu: Annotated[Name, AfterValidator(_known_gpu)] | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _null_is_unset(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        return {
-            key: value for key, value in given.items() if value is not None or key not in cls.model_fields
-        }
-
-    @field_validator("slo")
-    @classmethod
-    def _known_limits(cls, slo: dict[str, float]) -> dict[str, float]:
-        for key in slo.keys() - SLO_KEYS:
-            raise ValueError(unknown("limit", key, SLO_KEYS))
-        return slo
+class Study(StudyKeys):
+    """The keys, checked against each other. The study's kind adds its own checks before anything runs."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        rules.check(self)
+        _check_keys(self)
+        for name, arm in self.resolved_arms.items():
+            _check_arm(self, name, arm)
         return self
 
     @cached_property
@@ -124,12 +45,12 @@ class Study(Shared):
         return {name: self._resolve(arm) for name, arm in self.arms.items()}
 
     def _resolve(self, arm: Arm) -> Arm:
-        keys = set(Shared.model_fields) - arm.model_fields_set
+        keys = set(SharedKeys.model_fields) - arm.model_fields_set
         if arm.url:
-            keys -= set(Launch.model_fields)
+            keys -= set(LaunchSettings.model_fields)
         else:
             keys -= {"api_key_env"}  # a study's key is for its running servers
-        if arm.engine not in GGUF_ENGINES:
+        if not (arm.engine_spec and arm.engine_spec.reads_gguf):
             keys -= {"gguf"}
         elif arm.gguf or ("gguf" in keys and self.gguf):
             keys -= {"dtype", "quantization"}  # the file decides both
@@ -145,19 +66,15 @@ class Study(Shared):
         return arm.model_copy(update=settings)
 
     @property
-    def is_capacity(self) -> bool:
-        return self.notebook == "capacity"
-
-    @property
     def most_users(self) -> int:
         return self.max_users or (2 * self.users if self.users else math.ceil(max(self.levels)))
 
     @property
     def trial_s(self) -> float:
-        """Of load; 0 where a count of requests bounds it."""
-        if self.is_capacity and self.smoke:
-            return 1
-        return self.duration_s or _SESSION_TRIAL_S * self.sessions.scale * self.is_capacity
+        """How long a trial sends load, or 0 if it sends a fixed number of requests."""
+        if not self.has_sessions:
+            return self.duration_s or 0
+        return 1 if self.smoke else self.duration_s or _SESSION_TRIAL_S * self.sessions.scale
 
     @property
     def axis(self) -> str:
@@ -169,7 +86,7 @@ class Study(Shared):
 
     @property
     def _has_turns(self) -> bool:
-        return self.is_capacity or bool(self.trace)
+        return self.has_sessions or bool(self.trace)
 
     @property
     def inputs(self) -> Sequence[int | None]:
@@ -192,30 +109,21 @@ class Study(Shared):
 
     @property
     def points(self) -> list[Point]:
-        points = [
-            Point(self.axis, level, input_tokens, output_tokens)
-            for input_tokens in self.inputs
-            for output_tokens in self.outputs
-            for level in self.levels
-        ]
-        if self.smoke:
-            tiny_input = points[0].input_tokens and min(points[0].input_tokens, 32)
-            return [
-                Point(
-                    self.axis,
-                    min(self.levels[0], 2),
-                    tiny_input,
-                    None if self._has_turns else min(points[0].output_tokens or 8, 8),
-                )
-            ]
-        return points
+        combinations = product(self.inputs, self.outputs, self.levels)
+        points = [Point(self.axis, level, inputs, outputs) for inputs, outputs, level in combinations]
+        if not self.smoke:
+            return points
+        first = points[0]
+        input_tokens = first.input_tokens and min(first.input_tokens, 32)
+        output_tokens = None if self._has_turns else min(first.output_tokens or 8, 8)
+        return [Point(self.axis, min(first.level, 2), input_tokens, output_tokens)]
 
     @property
     def rounds(self) -> int:
         return 1 if self.smoke else self.repeats
 
     def requests_at(self, point: Point) -> int | None:
-        """None if the cell is bounded by time."""
+        """The number of requests in one trial, or None if the trial is bounded by time."""
         if self.smoke:
             return 2
         if self.trial_s:
@@ -237,3 +145,56 @@ class Study(Shared):
         """Plain values that parse to this study again."""
         arms = {name: arm.model_dump(mode="json", exclude_unset=True) for name, arm in self.arms.items()}
         return self.given() | {"arms": arms}
+
+
+def _check_keys(study: Study) -> None:
+    if study.notebook not in (notebooks := resources.notebooks().keys() - REPORT_STUDIES):
+        raise ValueError(unknown("notebook", study.notebook, notebooks))
+    if not study.arms:
+        raise ValueError("`arms` is empty")
+    if study.baseline and study.baseline not in study.arms:
+        raise ValueError(unknown("baseline arm", study.baseline, study.arms))
+    if len(axes := [axis for axis in AXES if getattr(study, axis)]) > 1:
+        raise ValueError(f"a study sweeps one kind of load, not both `{axes[0]}` and `{axes[1]}`")
+    if study.requests and study.duration_s:
+        raise ValueError("give `requests` or `duration_s`, not both")
+    if study.burstiness != 1 and study.arrival != "gamma":
+        raise ValueError("`burstiness` needs `arrival: gamma`")
+    if study.arrival != "poisson" and not study.request_rate:
+        raise ValueError("`arrival` needs `request_rate`")
+    for key in ("input_tokens", "input_tokens_stddev"):
+        if study.input_file and getattr(study, key):
+            raise ValueError(f"`input_file` gives the prompts, so `{key}` cannot apply")
+    for key in study.given():
+        marks = type(study).model_fields[key].metadata
+        if study.trace and Role.GENERATED in marks:
+            raise ValueError(f"`{key}` does not apply to a `trace`")
+        needed = [mark.notebook for mark in marks if isinstance(mark, OnlyFor)]
+        if needed and study.notebook not in needed:
+            raise ValueError(f"`{key}` does not apply to {study.kind.noun}; it needs `notebook: {needed[0]}`")
+    if study.most_users > MAX_USERS:
+        raise ValueError(f"{study.axis}: {study.most_users:,} is over the limit of {MAX_USERS:,}")
+    cells = len(study.arms) * len(study.levels) * len(study.inputs) * len(study.outputs)
+    if cells > MAX_CELLS:
+        raise ValueError(f"the study has {cells:,} cells, and the limit is {MAX_CELLS:,}")
+
+
+def _check_arm(study: Study, name: str, arm: Arm) -> None:
+    if not arm.model:
+        raise ValueError(f"`model` is required: the arm '{name}' has none")
+    if not arm.url and not re.match(r"[\w./~]", arm.model):
+        raise ValueError(f"'{arm.model}' is neither a folder nor the name of a Hub model")
+    if arm.context and study.longest_tokens > arm.context:
+        raise ValueError(
+            f"input plus output is {study.longest_tokens:,} tokens, "
+            f"more than the context of {arm.context:,} for the arm '{name}'"
+        )
+    try:
+        arm.check_engine()
+    except ValueError as fault:
+        raise ValueError(f"arms.{name}: {fault}") from None
+    if arm.gpus and arm.tp and len(arm.gpus) != arm.tp:
+        raise ValueError(
+            f"the arm '{name}' has tp {arm.tp}, but `gpus` lists {len(arm.gpus)}; "
+            f"`gpus` holds indexes, such as {list(range(min(arm.tp, 8)))}"
+        )

@@ -25,8 +25,5 @@ def over_limit(columns: Columns, slo: Mapping[str, float]) -> dict[str, NDArray[
 
 
 def missed(columns: Columns, slo: Mapping[str, float]) -> list[str]:
-    return [
-        key
-        for key, limit in slo.items()
-        if np.percentile(_against_limit(columns, key), percentile_of(key)) > limit
-    ]
+    measured = {key: np.percentile(_against_limit(columns, key), percentile_of(key)) for key in slo}
+    return [key for key, limit in slo.items() if measured[key] > limit]

@@ -39,14 +39,14 @@ def prompt_limit(context: int) -> int:
 
 
 def start_tokens(spec: Sessions, context: int, user: int) -> int:
-    """From the recorded depths that fit the context."""
+    """The length of a user's history at the start, drawn from the recorded depths that fit the context."""
     limit = prompt_limit(context)
     fitting = sum(spec.scale * quantile(spec.depth_tokens, step / 200) <= limit for step in range(200)) / 200
     return min(limit, round(spec.scale * quantile(spec.depth_tokens, spaced(user) * fitting)))
 
 
 def session(spec: Sessions, context: int, user: int, seed: str) -> Iterator[Turn]:
-    """Endless. The first turn is the history that the user already has."""
+    """Yield a user's turns without end. The first is the history that the user already has."""
     rng, limit = random.Random(f"{seed}/{user}"), prompt_limit(context)
 
     def draw_length(spread: Percentiles, least: int, share: float) -> int:

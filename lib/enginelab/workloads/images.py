@@ -9,7 +9,7 @@ from PIL import Image
 
 from enginelab.common import files
 from enginelab.common.errors import InputError
-from enginelab.study.schema import MAX_IMAGE_SIDE, Images
+from enginelab.study.keys import MAX_IMAGE_SIDE, Images
 from enginelab.workloads.prompts import draw_length
 
 MAX_IMAGE_BYTES = 32 << 20
@@ -22,7 +22,7 @@ def _data_url(data: bytes, kind: str) -> str:
 
 
 def from_file(path: Path) -> str:
-    """Sent byte for byte, and typed by its content."""
+    """An image file as a data URL. Its bytes are not changed, and its content decides its type."""
     data = files.read_bytes(path, MAX_IMAGE_BYTES)
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:

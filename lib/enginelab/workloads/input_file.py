@@ -16,13 +16,7 @@ MAX_TOTAL_IMAGE_BYTES = 4 << 30
 _TEXT = ("text", "prompt", "text_input")
 _IMAGES = ("image", "images", "image_path", "image_url")
 _LENGTH = ("output_tokens", "output_length", "max_tokens")
-_ROLES = {
-    "human": "user",
-    "gpt": "assistant",
-    "chatgpt": "assistant",
-    "bing": "assistant",
-    "bard": "assistant",
-}
+_ROLES = {"human": "user"} | dict.fromkeys(("gpt", "chatgpt", "bing", "bard"), "assistant")
 
 
 @dataclass(frozen=True)
@@ -167,7 +161,7 @@ def _conversation(where: str, messages: list[Json], pictures: _Pictures, length:
 def _first_exchange(
     where: str, turns: list[Json], urls: tuple[str, ...], length: int | None
 ) -> OwnPrompt | None:
-    """ShareGPT, as other benchmarks use it. The real file has conversations with no user's turn."""
+    """Take a ShareGPT conversation's first question, as other benchmarks do. Some have none."""
     for asked, answered in zip(turns, [*turns[1:], {}], strict=False):
         if asked["role"] == "user" and isinstance(text := asked.get("content"), str) and text.strip():
             reply = answered.get("content") if answered.get("role") == "assistant" else ""

@@ -42,7 +42,7 @@ class Prompts:
         return self._opener(self._openers[number % len(self._openers)])
 
     def passage(self, number: int, tokens: int, rng: random.Random) -> str:
-        """Exactly `tokens` long when it follows a space. Passages with other numbers start otherwise."""
+        """A text of exactly `tokens` tokens when it follows a space. Each number has its own first word."""
         word = self._openers[number % len(self._openers)]
         first = [word] if self._word_tokens(word) <= tokens else []
         return " ".join([*first, *self._filled(tokens - self._word_tokens(word) * len(first), rng)])
@@ -99,6 +99,6 @@ class Prompts:
 
 
 def draw_length(mean: int, stddev: float, rng: random.Random) -> int:
-    """Normal, and clipped alike on both sides so that the mean stays the one asked for."""
+    """Draw from a normal distribution, clipped alike on both sides so that the mean stays as asked."""
     reach = min(int(MAX_DEVIATIONS * stddev), mean - 1)
     return mean + max(-reach, min(reach, round(rng.gauss(0, stddev)))) if stddev else mean

@@ -41,19 +41,10 @@ _FORMS = (
     "{place}, {person} {deed} {thing}.",
     "It was {person} who {deed} {thing}, {reason}.",
 )
-_PARTS = {
-    name: choices.split("|")
-    for name, choices in {
-        "person": _PEOPLE,
-        "deed": _DEEDS,
-        "thing": _THINGS,
-        "place": _PLACES,
-        "time": _TIMES,
-        "reason": _REASONS,
-    }.items()
-}
+_PARTS = {"person": _PEOPLE, "deed": _DEEDS, "thing": _THINGS, "place": _PLACES, "time": _TIMES}
+_CHOICES = {name: choices.split("|") for name, choices in (_PARTS | {"reason": _REASONS}).items()}
 
 
 def sentence(rng: random.Random) -> str:
-    text = rng.choice(_FORMS).format_map({name: rng.choice(choices) for name, choices in _PARTS.items()})
+    text = rng.choice(_FORMS).format_map({name: rng.choice(choices) for name, choices in _CHOICES.items()})
     return text[0].upper() + text[1:]

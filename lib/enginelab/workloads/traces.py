@@ -44,12 +44,13 @@ def read_trace(path: Path, scale: float, context: int | None) -> Trace:
     if not reader.arrivals:
         raise InputError(f"{path} has no request with both input and output tokens")
     arrivals = sorted(reader.arrivals, key=lambda turn: turn.at_s)
-    notes = [f"{reader.cut:,} of the trace's {len(arrivals):,} requests were cut to fit the context."] * bool(
-        reader.cut
-    )
-    notes += [
-        f"{reader.empty:,} of the trace's requests have no input or no output, and are left out."
-    ] * bool(reader.empty)
+    notes = []
+    if reader.cut:
+        notes.append(f"{reader.cut:,} of the trace's {len(arrivals):,} requests were cut to fit the context.")
+    if reader.empty:
+        notes.append(
+            f"{reader.empty:,} of the trace's requests have no input or no output, and are left out."
+        )
     return Trace(
         reader.sessions, [replace(turn, at_s=turn.at_s - arrivals[0].at_s) for turn in arrivals], notes
     )
@@ -81,7 +82,8 @@ class _Reader:
     def add(self, number: int, row: dict[str, Any]) -> None:
         if "requests" in row:
             turns = sorted(self._weka(number, row, row["requests"], 0), key=lambda turn: turn.at_s)
-            self.sessions += [turns] * bool(turns)
+            if turns:
+                self.sessions.append(turns)
             self.arrivals += turns
         elif "inputlength" in row:
             blocks = self._hashed(

@@ -26,7 +26,7 @@ class Turn:
 
 
 class Writer:
-    """Turns to requests for one trial. It knows what an ideal cache would hold."""
+    """Writes one trial's turns as requests, and tracks what an ideal cache would hold."""
 
     def __init__(self, prompts: Prompts, salt: int) -> None:
         self._prompts, self._salt = prompts, salt
@@ -49,12 +49,8 @@ class Writer:
         # A start token is counted, and cached, with the rest.
         extra = self._prompts.start_tokens
         tokens = sum(tokens for _, tokens in blocks) + extra
-        return Request(
-            f" {text}",
-            turn.output_tokens,
-            prompt_tokens=tokens,
-            reusable_tokens=reusable and reusable + extra,
-        )
+        reusable = reusable and reusable + extra
+        return Request(f" {text}", turn.output_tokens, prompt_tokens=tokens, reusable_tokens=reusable)
 
     def _text(self, block: Block) -> str:
         if (text := self._texts.get(block)) is None:

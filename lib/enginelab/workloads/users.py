@@ -4,7 +4,6 @@ import random
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, count, islice
-from typing import Any
 
 from enginelab.load.wire.dialect import Request
 from enginelab.study.sessions import Sessions
@@ -46,7 +45,7 @@ class Users:
         return requests
 
     def turns(self, user: int) -> Iterator[tuple[float, Request]]:
-        """Think time and request. The request is made when it is asked for, in the time before it is due."""
+        """Yield each think time and request. A request is made during the think time before it is due."""
         for turn, owner in self._scripts[user]:
             self._latest[user] = turn, owner
             yield (
@@ -54,9 +53,9 @@ class Users:
                 self._writer.request(turn, owner),
             )
 
-    def facts(self) -> dict[str, Any]:
+    def mean_working_set(self) -> int:
         sizes = [*self._working_sets, self._working_set()]
-        return {"users": len(self._scripts), "working_set_tokens": round(sum(sizes) / len(sizes))}
+        return round(sum(sizes) / len(sizes))
 
     def _working_set(self) -> int:
         """The tokens of every user's latest prompt, with what they share counted once."""

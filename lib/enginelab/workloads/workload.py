@@ -9,14 +9,14 @@ from pathlib import Path
 from statistics import fmean
 
 from enginelab.common.errors import InputError
-from enginelab.engines import engine_of
 from enginelab.load.schedule import arrival_times_s
 from enginelab.load.wire.apis import dialect
 from enginelab.load.wire.dialect import Json, Request
 from enginelab.serving.command import Demand
 from enginelab.serving.endpoint import api_of
+from enginelab.study.keys import Images
 from enginelab.study.point import Point
-from enginelab.study.schema import OWN_OUTPUT_TOKENS, Images, Study
+from enginelab.study.schema import OWN_OUTPUT_TOKENS, Study
 from enginelab.workloads import images
 from enginelab.workloads.agents import think_s
 from enginelab.workloads.input_file import OwnPrompt, read_prompts
@@ -39,11 +39,11 @@ class Sources:
     @classmethod
     def read(cls, study: Study) -> "Sources":
         contexts = [arm.context for arm in study.resolved_arms.values() if arm.context]
+        own = read_prompts(Path(study.input_file).expanduser()) if study.input_file else []
+        if not study.trace:
+            return cls(own, None)
         return cls(
-            read_prompts(Path(study.input_file).expanduser()) if study.input_file else [],
-            read_trace(Path(study.trace).expanduser(), study.sessions.scale, min(contexts, default=None))
-            if study.trace
-            else None,
+            own, read_trace(Path(study.trace).expanduser(), study.sessions.scale, min(contexts, default=None))
         )
 
 
@@ -59,10 +59,7 @@ class Workload:
             raise InputError("`images` cannot be added to a file of `messages`")
         # The user's text is written for a model with its chat template.
         self.needs_chat = bool(self._own or self._images)
-        self.apis = {
-            name: api_of(arm, engine_of(name, arm), self.needs_chat)
-            for name, arm in study.resolved_arms.items()
-        }
+        self.apis = {name: api_of(arm, self.needs_chat) for name, arm in study.resolved_arms.items()}
         for name, api in self.apis.items():
             if api != "chat" and (has_messages or (self._images and not dialect(api).takes_images)):
                 what = "messages" if has_messages else "images"
@@ -74,17 +71,17 @@ class Workload:
         return Prompts(self.tokenizer, self.seed, chat="chat" in self.apis.values())
 
     def count(self, text: str) -> int:
-        """Without a tokenizer, words: no tokenizer makes fewer tokens than that."""
+        """Count a prompt's tokens. Without a tokenizer this counts words, which is a lower bound."""
         return self.tokenizer.count_prompt(text) if self.tokenizer else len(text.split())
 
     def requests(self, point: Point, start: int) -> Iterator[Request]:
-        """Endless, from prompt number `start` on."""
+        """Yield requests without end, from prompt number `start` on."""
         if self._trace:
             return replayed(self._trace, self.prompts, self.seed + start)
         return (self._request(point, number, start) for number in count(start))
 
     def times_s(self, point: Point, repeat: int) -> Iterator[float]:
-        """Of an open loop's sends."""
+        """The times at which an open loop sends its requests."""
         if self._trace:
             return replay_times_s(self._trace, point.level)
         return arrival_times_s(
@@ -103,7 +100,7 @@ class Workload:
         return max(1e-3, fmean(times_s or [think_s(spec, rng) for _ in range(1000)]))
 
     def throwaways(self, point: Point) -> Iterator[Request]:
-        """Like the point's requests in size, and unlike any of them in content. For warm-up and probes."""
+        """Requests for warm-up and probes. They match the point's requests in size, but not in content."""
         salt = -random.SystemRandom().randrange(1, 1 << 48)
         for number in count(salt):
             if not self._own:
@@ -151,7 +148,7 @@ class Workload:
         study = self._study
         if self._trace:
             return Demand(max(turn.tokens + turn.output_tokens for turn in self._trace.arrivals) + 2)
-        if study.is_capacity:
+        if study.has_sessions:
             return Demand(study.context or 0)
         if not self._own:
             return Demand(study.longest_tokens, self._images)

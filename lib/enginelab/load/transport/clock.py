@@ -33,7 +33,7 @@ class WallClock:
         self._stepped_ns = 0
 
     def to_monotonic_ns(self, stamp_ns: int, now_ns: int, not_before_ns: int) -> int | None:
-        """None if a step may lie between the stamp and now."""
+        """Convert a kernel timestamp, or return None if the wall clock may have been set since."""
         if abs(time_ns() - now_ns - self._offset_ns) > _STEP_NS:
             offset_ns = _wall_offset_ns()  # being descheduled between two readings also looks like a step
             if abs(offset_ns - self._offset_ns) > _STEP_NS:

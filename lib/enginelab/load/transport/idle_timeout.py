@@ -9,7 +9,7 @@ _LINGER_S = 2  # how long a finished reply may keep its connection open
 
 
 class IdleTimeout:
-    """Only generated text counts as life, so pings cannot hold a request for ever."""
+    """Times a request out when it generates nothing. Pings do not count, or they could hold it for ever."""
 
     def __init__(self, reply: Reply, since_ns: int, timeout_s: float) -> None:
         self.timeout = asyncio.timeout(None)

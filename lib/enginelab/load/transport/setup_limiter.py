@@ -5,7 +5,7 @@ from collections import deque
 
 
 class SetupLimiter:
-    """A thousand requests set up in one pass would leave the first replies unread for most of a second."""
+    """Limits the requests set up in one pass of the loop. A thousand would delay reads by almost a second."""
 
     def __init__(self, per_pass: int) -> None:
         self._loop = asyncio.get_running_loop()

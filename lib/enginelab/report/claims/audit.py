@@ -6,7 +6,7 @@ from enginelab import sizing
 from enginelab.common.errors import InputError
 from enginelab.common.text import count
 from enginelab.report.claims import conditions
-from enginelab.report.claims.claim import METRICS, Claim
+from enginelab.report.claims.claim import CLAIMED, Claim
 from enginelab.sizing.units import size
 
 POSSIBLE, IMPOSSIBLE, AGREES, WRONG = "possible", "impossible", "agrees", "wrong"
@@ -25,7 +25,7 @@ class Audit:
 
 
 def requests_needed(statistic: str | None) -> int:
-    """To expect one request beyond a percentile."""
+    """How many requests it takes to expect one of them beyond the percentile."""
     return round(100 / (100 - int(statistic[1:]))) if statistic and statistic[0] == "p" else 1
 
 
@@ -110,7 +110,7 @@ def _memory(claim: Claim, deployment: sizing.Deployment) -> Audit:
     }[claim.metric]
     digits = 1 if claim.metric.endswith("_gb") else 0
     span = "–".join(dict.fromkeys(f"{value:,.{digits}f}" for value in (low, high)))
-    reason = f"arithmetic gives {span} {METRICS[claim.metric][1]}".strip()
+    reason = f"arithmetic gives {span} {CLAIMED[claim.metric].unit}".strip()
     # A cache can be made smaller than the room for it, so only a sequence's size can be too small.
     too_small = claim.top * _ROUNDING < low and claim.bound != "over"
     too_large = claim.value > high * _ROUNDING and claim.bound != "under"

@@ -11,29 +11,28 @@ from enginelab.common import resources
 from enginelab.common.strict import Strict
 from enginelab.common.text import count, unknown
 from enginelab.common.values import Amount, Count, Lower, Name, Word
+from enginelab.store.metrics import METRICS, Metric
 
-# Each metric's label, and its unit.
-METRICS = {
-    "output_tokens_per_s": ("throughput", "tokens/s"),
-    "requests_per_s": ("request rate", "requests/s"),
-    "ttft_ms": ("TTFT", "ms"),
-    "tpot_ms": ("TPOT", "ms"),
-    "latency_ms": ("latency", "ms"),
-    "undefined_latency_ms": ('"latency"', "ms"),
-    "speedup": ("speed-up", "×"),
-    "input_length": ("prompt length", "tokens"),
-    "output_length": ("reply length", "tokens"),
-    "sequence_gb": ("one sequence's cache", "GB"),
-    "sequences_that_fit": ("sequences that fit", ""),
-    "cache_gb": ("room for the cache", "GB"),
-    "cache_tokens": ("room for the cache", "tokens"),
-    "offloaded_cache_gb": ("cache moved by --cpu-offload-gb", "GB"),
+# What a claim may be about: some of our own metrics, and figures that only sources give.
+CLAIMED = {
+    name: METRICS[name]
+    for name in ("output_tokens_per_s", "requests_per_s", "ttft_ms", "tpot_ms", "latency_ms")
+} | {
+    "undefined_latency_ms": Metric('"latency"', "ms"),
+    "speedup": Metric("speed-up", "×"),
+    "input_length": Metric("prompt length", "tokens"),
+    "output_length": Metric("reply length", "tokens"),
+    "sequence_gb": Metric("one sequence's cache", "GB"),
+    "sequences_that_fit": Metric("sequences that fit", ""),
+    "cache_gb": Metric("room for the cache", "GB"),
+    "cache_tokens": Metric("room for the cache", "tokens"),
+    "offloaded_cache_gb": Metric("cache moved by --cpu-offload-gb", "GB"),
 }
 Statistic = Literal["mean", "min", "max", "p50", "p75", "p90", "p95", "p99"]
 
 
 class Claim(Strict):
-    """None is what the source does not say."""
+    """One published figure. A field is None where the source does not give it."""
 
     source: Name
     citation: Name | None = None
@@ -71,8 +70,8 @@ class Claim(Strict):
     @field_validator("metric")
     @classmethod
     def _known_metric(cls, metric: str) -> str:
-        if metric not in METRICS:
-            raise ValueError(unknown("metric", metric, METRICS))
+        if metric not in CLAIMED:
+            raise ValueError(unknown("metric", metric, CLAIMED))
         return metric
 
     @model_validator(mode="after")
@@ -94,12 +93,12 @@ class Claim(Strict):
     @property
     def what(self) -> str:
         over = self.against and f"over {self.against}"
-        return " ".join(filter(None, [self.statistic, METRICS[self.metric][0], over]))
+        return " ".join(filter(None, [self.statistic, CLAIMED[self.metric].label, over]))
 
     @property
     def figure(self) -> str:
         span = "–".join(f"{value:,.10g}" for value in (self.value, self.value_high) if value)
-        return " ".join(filter(None, [self.bound, span, METRICS[self.metric][1]])).replace(" ×", "×")
+        return " ".join(filter(None, [self.bound, span, CLAIMED[self.metric].unit])).replace(" ×", "×")
 
     @property
     def load(self) -> str:

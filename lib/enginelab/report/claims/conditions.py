@@ -20,7 +20,7 @@ def precision(word: str) -> str:
 
 @cache
 def _config(model: str) -> dict[str, Any] | str:
-    """Or why there is none, so that the Hub is asked once."""
+    """The model's config, or the reason why there is none. Both are cached, so the Hub is asked once."""
     try:
         return known_config(model) or read_config(model).config
     except InputError as fault:
@@ -49,7 +49,7 @@ def deploy_as(
 
 
 def deployments(claim: Claim) -> list[sizing.Deployment]:
-    """One for each card that the claim may mean. Raises InputError with why there is none."""
+    """A deployment for each card that the claim may mean. If there is none, an InputError says why."""
     if not (claim.model and claim.gpu and claim.tp and claim.quantization):
         silent = [key for key in ("model", "gpu", "tp", "quantization") if not getattr(claim, key)]
         raise InputError(f"the source gives no {', '.join(silent)}")

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
 from enginelab.analysis.run import Run
-from enginelab.analysis.summary import WITH_INTERVALS
 from enginelab.common.text import count
 from enginelab.report.claims import conditions
+from enginelab.store.metrics import WITH_INTERVALS
 from enginelab.study.point import Point
 
 
@@ -49,29 +50,30 @@ class MeasuredCell:
         return ", ".join([users or "an arrival rate", *lengths])
 
 
+def _estimate(row: Mapping[Any, Any], name: str) -> Estimate:
+    low, high = row[f"{name}_low"], row[f"{name}_high"]
+    return Estimate(row[name], None if pd.isna(low) else (low, high))
+
+
 def cells_of(run: Run) -> Iterator[MeasuredCell]:
     for row in run.cells.to_dict("records"):
         arm, point = run.arms[row["arm"]], Point.of(row)
-        values = {
-            name: Estimate(
-                row[name], None if pd.isna(row[f"{name}_low"]) else (row[f"{name}_low"], row[f"{name}_high"])
-            )
-            for name in WITH_INTERVALS
-            if pd.notna(row[name])
-        }
-        served = (arm.fact("format") or "").lower().removeprefix("gguf ")
+        values = {name: _estimate(row, name) for name in WITH_INTERVALS if pd.notna(row[name])}
+        served = (arm.latest.format or "").lower().removeprefix("gguf ")
         doubts = [row["not_ranked_because"]] if not row["ranked"] else []
-        doubts += ["ours speculates"] * ("speculation" in arm.settings)
-        doubts += ["ours was a smoke test"] * bool(run.manifest["study"].get("smoke"))
+        if arm.settings.speculation:
+            doubts.append("ours speculates")
+        if run.study.smoke:
+            doubts.append("ours was a smoke test")
         if "output_tokens_per_s" in values:
             yield MeasuredCell(
                 run=run.path.name,
                 arm=row["arm"],
-                engine=arm.engine,
+                engine=arm.settings.engine,
                 engine_version=arm.version,
-                model=arm.settings.get("model") or "unknown",
+                model=arm.settings.model or "unknown",
                 precision=conditions.precision(served) if served else None,
-                kv_dtype=arm.settings.get("kv_dtype", "auto"),
+                kv_dtype=arm.settings.kv_dtype or "auto",
                 gpu=arm.gpu.name if arm.gpu else arm.hardware if arm.gpu_count else None,
                 tp=arm.gpu_count,
                 users=None if point.axis == "request_rate" else point.users or None,

@@ -84,7 +84,7 @@ def _study_lengths(study: str | None) -> list[tuple[int | None, int | None]]:
 
 
 def _near(measured: float | None, stated: int | None) -> bool:
-    """A template or a start token adds a few tokens to a prompt."""
+    """Whether two lengths agree, allowing for the few tokens that a template or a start token adds."""
     return bool(measured and stated and math.isclose(measured, stated, rel_tol=0.05, abs_tol=16))
 
 

@@ -1,16 +1,13 @@
 """The parts of published_claims.ipynb."""
 
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from enginelab.analysis.run import load_run
 from enginelab.common import resources
 from enginelab.common.text import count, join, slug
-from enginelab.notebook import reading_of
 from enginelab.report import markup
 from enginelab.report.claims import audit, extend, figures, findings, reproduce, tables
 from enginelab.report.claims.claim import Claim, bundled_claims
@@ -29,8 +26,7 @@ class Claims:
     cells: list[MeasuredCell]  # of the reader's runs
 
     @classmethod
-    def read(cls, parameters: Mapping[str, Any]) -> "Claims":
-        asked = reading_of(ClaimsStudy, parameters)
+    def read(cls, asked: ClaimsStudy) -> "Claims":
         cells = [cell for run in asked.runs for cell in cells_of(load_run(resources.run_path(run)))]
         own = read_claims(Path(asked.claims).expanduser()) if asked.claims else []
         return cls(list(bundled_claims()), own, cells)
@@ -48,21 +44,14 @@ class Claims:
             f"{source[0].upper()}{source[1:]}: {next(find(self.bundled))}"
             for source, find in findings.FINDINGS.items()
         ]
-        verdicts = Counter(
-            reproduce.compare(claim, self.cells).verdict
-            for claim in claims
-            if claim.study or claim in self.own
-        )
-        status = (
-            "Against your own runs: "
-            + join(f"{number} {verdict}" for verdict, number in verdicts.items())
-            + "."
-        )
+        measurable = [claim for claim in claims if claim.study or claim in self.own]
+        verdicts = Counter(reproduce.compare(claim, self.cells).verdict for claim in measurable)
+        status = f"Against your own runs: {join(f'{number} {word}' for word, number in verdicts.items())}."
         about = "Published figures, and predictions by arithmetic" + (
             ", beside measured runs" if self.cells else "; nothing here was measured by us"
         )
         box = markup.verdict_box(headline, markup.bullets(leads) + markup.paragraph(status))
-        return markup.heading("Published claims", 1) + markup.note(about) + box
+        return markup.title("Published claims") + markup.note(about) + box
 
     def source(self, name: str) -> View:
         claims = [claim for claim in self.bundled if claim.source == name]
@@ -99,11 +88,9 @@ class Claims:
         for study in extend.extensions(self.bundled, self.cells):
             outside = dict.fromkeys(why for one in study.points for why in one.prediction.unvalidated)
             text = f"`enginelab run {study.study}` measures {join(study.arms)}."
-            text += (
-                f" The predictions are unvalidated, since the speed model was not fitted to {join(outside)}."
-                if outside
-                else ""
-            )
+            if outside:
+                text += " The predictions are unvalidated, "
+                text += f"since the speed model was not fitted to {join(outside)}."
             view.parts.append(markup.heading(study.study) + markup.paragraph(text))
             view.draw(
                 partial(figures.extension, study),

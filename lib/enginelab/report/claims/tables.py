@@ -3,7 +3,7 @@
 import pandas as pd
 
 from enginelab.report.claims.audit import audit
-from enginelab.report.claims.claim import METRICS, Claim
+from enginelab.report.claims.claim import CLAIMED, Claim
 from enginelab.report.claims.extend import Extension
 from enginelab.report.claims.reproduce import Comparison, column
 from enginelab.report.tables import without_blanks
@@ -17,7 +17,7 @@ def conditions(claims: list[Claim]) -> pd.DataFrame:
         return "; ".join(dict.fromkeys(str(value) for claim in claims if (value := getattr(claim, key))))
 
     versions = (f"{claim.engine} {claim.engine_version}" for claim in claims if claim.engine_version)
-    definitions = (f"{METRICS[one.metric][0]}: {one.definition}" for one in claims if one.definition)
+    definitions = (f"{CLAIMED[one.metric].label}: {one.definition}" for one in claims if one.definition)
     facts = {
         "Source": f"{all_of('citation')} {all_of('url')}".strip(),
         "Date": all_of("date"),
@@ -62,7 +62,9 @@ def decode_grid(claims: list[Claim]) -> pd.DataFrame:
 def statistics(claims: list[Claim]) -> pd.DataFrame:
     rows: dict[str, dict[str, str]] = {}
     for claim in claims:
-        row = rows.setdefault(claim.metric, {"Published": ", ".join(METRICS[claim.metric])})
+        row = rows.setdefault(
+            claim.metric, {"Published": f"{CLAIMED[claim.metric].label}, {CLAIMED[claim.metric].unit}"}
+        )
         row[claim.statistic or "mean"] = f"{claim.value:,.2f}"
     return without_blanks(list(rows.values()))
 

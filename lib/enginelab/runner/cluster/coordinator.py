@@ -129,7 +129,7 @@ class _Coordinator:
             if about
             for index, kind in (about["gpus"] or {None: about["cpu"]}).items()
         ]
-        return of_one_kind(slots, self._runner.state.manifest.get("cluster_hardware"))
+        return of_one_kind(slots, self._runner.state.manifest.cluster_hardware)
 
     def _meet(self, address: str) -> dict[str, Any] | None:
         try:
@@ -165,7 +165,7 @@ class _Coordinator:
 
     def _submit(self, tasks: list[Task], taken: list[GpuSlot], slots: list[GpuSlot]) -> None:
         runner, name, slot = self._runner, tasks[0].arm, taken[0]
-        runner.state.manifest["cluster_hardware"] = slot.kind
+        runner.state.manifest.cluster_hardware = slot.kind
         on_gpu = slot.gpu is not None and runner.study.resolved_arms[name].runtime != "conda"
         study = override(
             runner.study.parameters(), {f"arms.{name}.gpus": [each.gpu for each in taken]} if on_gpu else {}
@@ -178,9 +178,9 @@ class _Coordinator:
             runner.state.seed,
             tokenizer.file.read_bytes() if tokenizer else None,
             runner.workload.sources,
-            runner.state.manifest["revisions"],
-            runner.is_first_session(name),
-            ["it shared its host's CPU cores with other arms that ran at the same time"] * crowded,
+            runner.state.manifest.revisions,
+            runner.needs_thorough_probe(name),
+            ["it shared its host's CPU cores with other arms that ran at the same time"] if crowded else [],
         )
         key = f"enginelab-{uuid.uuid4().hex}"
         resources = (
@@ -206,12 +206,12 @@ class _Coordinator:
             if kind == "say":
                 runner.progress.say(f"{body} on {self._running[key].slots[0].host}")
             elif kind == "revisions":
-                runner.state.manifest["revisions"] = body | runner.state.manifest["revisions"]
+                runner.state.manifest.revisions = body | runner.state.manifest.revisions
                 runner.state.save()
             elif kind == "launch":
                 directory.write_launch(launch := body[0])
-                runner.progress.launched(launch["arm"], launch.get("took_s", 0))
-                files.write_text(directory.log_path(launch["id"]), body[1].decode(errors="replace"))
+                runner.progress.launched(launch.arm, launch.took_s)
+                files.write_text(directory.log_path(launch.id), body[1].decode(errors="replace"))
             elif kind == "trial":
                 with tempfile.NamedTemporaryFile() as file:
                     Path(file.name).write_bytes(body[1])
@@ -223,9 +223,8 @@ class _Coordinator:
         arm, slot = ended.tasks[0].arm, ended.slots[0]
         is_lost = ended.future.status != "finished"
         ended.future.cancel()
-        self._cooling.append(
-            (time.monotonic() + _GPU_RELEASE_S * (is_lost and slot.gpu is not None), ended.slots)
-        )
+        wait_s = _GPU_RELEASE_S if is_lost and slot.gpu is not None else 0
+        self._cooling.append((time.monotonic() + wait_s, ended.slots))
         if (pending := list(filter(self._runner.state.is_pending, ended.tasks))) and arm not in self._skipped:
             self._losses[arm] += 1
             if self._losses[arm] > _MAX_LOSSES:
@@ -238,10 +237,9 @@ class _Coordinator:
 
     def _give_up(self, arm: str, cause: str) -> None:
         if not any(
-            launch["arm"] == arm and launch.get("error") == cause
-            for launch in self._runner.state.directory.launches()
+            launch.arm == arm and launch.error == cause for launch in self._runner.state.directory.launches()
         ):
-            self._runner.state.directory.write_launch(new_launch(arm) | {"error": cause})
+            self._runner.state.directory.write_launch(new_launch(arm, cause))
         self._skipped.add(arm)
         self._waiting = [tasks for tasks in self._waiting if tasks[0].arm != arm]
         self._runner.skip(arm, cause)

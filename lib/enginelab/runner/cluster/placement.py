@@ -16,12 +16,12 @@ class GpuSlot:
 
     @property
     def place(self) -> tuple[str, int | str]:
-        """Two workers on one host may see the same GPU."""
+        """Identifies the GPU itself, since two workers on one host may see the same one."""
         return self.host, self.worker if self.gpu is None else self.gpu
 
 
 def of_one_kind(slots: Sequence[GpuSlot], preferred: str | None) -> list[GpuSlot]:
-    """Rotating over unlike hardware would mix it into every arm."""
+    """Keep the slots of one kind of hardware, since rotating arms over unlike hardware would mix it."""
     has_gpu = {slot.kind for slot in slots if slot.gpu is not None}
     kinds = Counter(kind for kind, _ in dict.fromkeys((slot.kind, slot.place) for slot in slots))
     kind = preferred or max(kinds, key=lambda kind: (kind in has_gpu, kinds[kind]), default=None)
@@ -37,7 +37,7 @@ class Placement:
         return any(len(group) >= gpus for group in _by_worker(slots))
 
     def take(self, arm: str, gpus: int, slots: Sequence[GpuSlot]) -> list[GpuSlot] | None:
-        """None to wait: nothing is free, or only slots that the arm has had while others are new to it."""
+        """Reserve GPUs that the arm has used least, or return None if it must wait for them."""
 
         def uses(group: Sequence[GpuSlot]) -> int:
             return sum(self._uses[arm, slot.place] for slot in group)

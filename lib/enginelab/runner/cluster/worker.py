@@ -3,16 +3,15 @@
 import os
 import pickle
 import socket
-import subprocess
-import sys
 import threading
 import time
-from contextlib import suppress
 from importlib.metadata import version
-from typing import IO, Any
+from typing import Any
 
 from distributed import Queue, Worker, get_worker
 
+from enginelab.common.errors import LabError
+from enginelab.runner import pipes
 from enginelab.serving.runtimes import gpus, machine
 
 
@@ -30,49 +29,30 @@ def describe(dask_worker: Worker) -> dict[str, Any]:
         "version": version("enginelab"),
         "gpus": {card.index: card.name for card in cards[: None if resource is None else int(resource)]},
         "resource": resource or 0,
-        "cpu": f"{about['cores']} cores of {about['cpu']}",
+        "cpu": f"{about.cores} cores of {about.cpu}",
     }
 
 
 def run_job(job: bytes, queue: Queue) -> None:
-    """If this worker dies, the job's stdin closes, and it stops its engine."""
+    """The arm's `gpus` choose the job's GPUs. If this worker dies, the job notices and stops its engine."""
     worker = get_worker()
     key = str(worker.get_current_task())
-    env = {
-        name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"
-    }  # `gpus` decides
-    child = subprocess.Popen(
-        [sys.executable, "-P", "-m", "enginelab.runner.cluster.job"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env=env | {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"},
-        start_new_session=True,
-    )
-    assert child.stdin and child.stdout
-    threading.Thread(target=_stop_when_unwanted, args=(worker, key, child, child.stdin), daemon=True).start()
-    try:
-        child.stdin.write(job)
-        child.stdin.flush()
-        with suppress(EOFError):
-            while True:
-                queue.put((key, pickle.load(child.stdout)))
-    finally:
-        with suppress(OSError):
-            child.stdin.close()
-        child.stdout.close()
-        child.wait()
+    env = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+    with pipes.Child("enginelab.runner.cluster.job", pickle.loads(job), env) as child:
+        threading.Thread(target=_stop_when_unwanted, args=(worker, key, child), daemon=True).start()
+        for message in child.messages():
+            if not isinstance(message, KeyboardInterrupt):
+                queue.put(
+                    (key, pickle.dumps(("skip", str(message)) if isinstance(message, LabError) else message))
+                )
 
 
-def _stop_when_unwanted(worker: Worker, key: str, child: "subprocess.Popen[bytes]", stdin: IO[bytes]) -> None:
+def _stop_when_unwanted(worker: Worker, key: str, child: pipes.Child) -> None:
     """The scheduler cancels the task when the coordinator goes away, but cannot stop its thread."""
-    while child.poll() is None:
+    while child.process.poll() is None:
         time.sleep(0.5)
         task = worker.state.tasks.get(key)
-        if (
-            task is None
-            or task.state not in ("executing", "long-running")
-            or worker.status.name.startswith("clos")
-        ):
-            with suppress(OSError):
-                stdin.close()
+        is_wanted = task is not None and task.state in ("executing", "long-running")
+        if not is_wanted or worker.status.name.startswith("clos"):
+            child.interrupt()
             return

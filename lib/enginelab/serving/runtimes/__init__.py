@@ -15,7 +15,7 @@ CONTAINERS: dict[str, Docker | Apptainer] = {
 
 @cache
 def find_container_runtime() -> str:
-    """The first that works; failing that, the one to name in a command or a complaint."""
+    """The first runtime that works. If none does, the one to name in a command or an error."""
     installed = [name for name in CONTAINERS if shutil.which(name)]
     working = (name for name in installed if CONTAINERS[name].problem() is None)
     return next(working, installed[0] if installed else "docker")

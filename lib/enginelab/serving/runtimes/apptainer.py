@@ -44,14 +44,9 @@ class Apptainer:
 
     def command(self, program: Program) -> HostCommand:
         # --no-eval keeps arguments from being run through a shell inside. The cache stands in for home.
-        options = [
-            "--cleanenv",
-            "--no-eval",
-            "--no-privs",
-            "--home",
-            str(program.state_dir),
-            *["--nv"] * bool(program.gpus),
-        ]
+        options = ["--cleanenv", "--no-eval", "--no-privs", "--home", str(program.state_dir)]
+        if program.gpus:
+            options.append("--nv")
         for path in program.mounts:
             options += ["--bind", f"{path}:{path}:ro"]
         env = {name: value for name, value in program.env.items() if name != "HOME"}

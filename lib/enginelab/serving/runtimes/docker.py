@@ -28,14 +28,18 @@ class Docker:
         ok, text = ask([self.name, "info"])
         if ok:
             return None
-        advice = "; join the docker group and log in again" * ("permission denied" in text.lower())
+        advice = "; join the docker group and log in again" if "permission denied" in text.lower() else ""
         return f"{self.name} does not answer ({text.splitlines()[0][:200] if text else 'no output'}){advice}"
 
     def gpu_problem(self) -> str | None:
         specs = [spec for folder in ("/etc/cdi", "/var/run/cdi") for spec in Path(folder).glob("nvidia*")]
         if specs or (self.name == "docker" and shutil.which("nvidia-container-runtime-hook")):
             return None
-        step = " and run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`" * (self.name == "podman")
+        step = (
+            " and run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`"
+            if self.name == "podman"
+            else ""
+        )
         return f"{self.name} seems unable to pass GPUs on; install the NVIDIA Container Toolkit{step}"
 
     def storage_dir(self) -> Path | None:
@@ -44,13 +48,13 @@ class Docker:
         return Path(text) if ok and text else None
 
     def digest(self, image: str) -> str | None:
-        """None if the image is not on this machine. One that was never pushed has only its id."""
+        """The image's digest, or its id if it was never pushed, or None if it is not on this machine."""
         ok, text = ask([self.name, "image", "inspect", "--format", "{{json .RepoDigests}} {{.Id}}", image])
         found = re.search(r"(?:sha256:)?([0-9a-f]{64})", text) if ok else None
         return f"sha256:{found[1]}" if found else "unknown" if ok else None
 
     def is_published(self, image: str) -> bool | None:
-        """None if the registry could not be asked."""
+        """Whether the registry has the image, or None if the registry could not be asked."""
         ok, text = ask([self.name, "manifest", "inspect", image], 20)
         if ok or "manifest list" in text:  # Podman complains of an image for one platform, having found it
             return True
@@ -73,20 +77,12 @@ class Docker:
         container = f"enginelab-{uuid.uuid4().hex[:12]}"
         tracking = ["--name", container, "--label", f"{OWNER_LABEL}={owner()}"]
         rest = ["--label", "enginelab", *options, program.image, *program.argv]
+        cleanup = ["sh", "-c", _CLEANUP, "cleanup", self.name, container, str(program.state_dir)]
         return HostCommand(
             [self.name, "run", *rest],
             hidden_env=program.secrets,
             tracked_argv=[self.name, "run", *tracking, *rest],
-            cleanup=[
-                "sh",
-                "-c",
-                _CLEANUP,
-                "cleanup",
-                self.name,
-                container,
-                str(program.state_dir),
-                program.image,
-            ],
+            cleanup=[*cleanup, program.image],
         )
 
     def _gpu_options(self, gpus: tuple[int, ...]) -> list[str]:

@@ -2,23 +2,17 @@
 
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import pynvml
 
+from enginelab.store.records import Gpu
+
 # Hardware slowdown, both thermal slowdowns and the power brake. The software power cap is left out:
 # a busy GPU lives at its cap.
 _THROTTLING = 0x08 | 0x20 | 0x40 | 0x80
 _FREE_SLACK_BYTES = 512 << 20
-
-
-@dataclass(frozen=True)
-class Gpu:
-    index: int
-    name: str
-    memory_bytes: int | None
 
 
 @cache
@@ -42,16 +36,16 @@ def _read(query: Callable[..., Any], index: int | None = None) -> Any:
 def detect() -> list[Gpu]:
     return [
         Gpu(
-            index,
-            _read(pynvml.nvmlDeviceGetName, index) or "unknown",
-            getattr(_read(pynvml.nvmlDeviceGetMemoryInfo, index), "total", None),
+            index=index,
+            name=_read(pynvml.nvmlDeviceGetName, index) or "unknown",
+            memory_bytes=getattr(_read(pynvml.nvmlDeviceGetMemoryInfo, index), "total", None),
         )
         for index in range(_read(pynvml.nvmlDeviceGetCount) or 0)
     ]
 
 
 def is_named(index: int, name: str) -> bool:
-    """CUDA_VISIBLE_DEVICES holds indexes or UUIDs."""
+    """Whether an entry of CUDA_VISIBLE_DEVICES, which is an index or a UUID, names this GPU."""
     return name == str(index) or (
         name.startswith("GPU-") and str(_read(pynvml.nvmlDeviceGetUUID, index)).startswith(name)
     )
@@ -100,7 +94,7 @@ def sample(indexes: tuple[int, ...]) -> dict[str, float]:
 
 
 def wait_until_free(indexes: tuple[int, ...], idle_bytes: float | None, timeout_s: float = 120) -> bool:
-    """A driver takes seconds to release a dead engine's memory, and the next engine sizes its cache by it."""
+    """Wait for the driver to release a stopped engine's memory. The next engine sizes its cache by it."""
     deadline_s = time.monotonic() + timeout_s
     while idle_bytes is not None and (used_bytes(indexes) or 0) > idle_bytes + _FREE_SLACK_BYTES * len(
         indexes

@@ -43,7 +43,7 @@ class Guarded:
             raise LaunchError(f"cannot run {argv[0]}: {getattr(fault, 'strerror', fault)}") from None
 
     def exit_status(self, wait_s: float = 0) -> int | None:
-        """None while it runs."""
+        """The exit status, or None if the command is still running after `wait_s`."""
         deadline_s = time.monotonic() + wait_s
         while (status := self._process.poll()) is None and time.monotonic() < deadline_s:
             time.sleep(0.02)

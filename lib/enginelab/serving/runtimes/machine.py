@@ -3,13 +3,12 @@
 import os
 import platform
 import re
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import psutil
 
 from enginelab.serving.runtimes import gpus
+from enginelab.store.records import Machine
 
 
 def _cpu() -> str:
@@ -22,14 +21,14 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def describe() -> dict[str, Any]:
+def describe() -> Machine:
     driver = gpus.driver()
-    return {
-        "cpu": _cpu(),
-        "cores": cores(),
-        "memory_bytes": psutil.virtual_memory().total,
-        "gpus": [asdict(gpu) for gpu in gpus.detect()],
-        "driver": driver and driver[0],
-        "system": f"{platform.system()} {platform.machine()}",
-        "python": platform.python_version(),
-    }
+    return Machine(
+        cpu=_cpu(),
+        cores=cores(),
+        memory_bytes=psutil.virtual_memory().total,
+        gpus=gpus.detect(),
+        driver=driver[0] if driver else None,
+        system=f"{platform.system()} {platform.machine()}",
+        python=platform.python_version(),
+    )

@@ -35,7 +35,7 @@ class HostCommand:
 
 
 def owner() -> str:
-    """This process, in a form that no later process with its id shares."""
+    """A token for this process, which no later process with the same id will share."""
     return f"{socket.gethostname()}/{os.getpid()}/{psutil.Process().create_time() - psutil.boot_time():.0f}"
 
 

@@ -1,9 +1,8 @@
-"""A model's config.json and the size of its weights, without downloading the weights."""
+"""A model's config.json and the size of its weights, without downloading the weights. A few are bundled."""
 
 import json
 import re
-import threading
-from contextlib import suppress
+import time
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,14 +12,15 @@ import yaml
 
 from enginelab.common import files, resources
 from enginelab.common.errors import InputError
+from enginelab.serving.weights import hub
 
-HUB_DEADLINE_S = 10.0
+_QUANTIZED = "awq|gptq|int4|fp8|nvfp4|gguf"
 _LIMIT_BYTES = 64 << 20
 _INDEX = "model.safetensors.index.json"
 _SHARD = re.compile(r"model.*\.safetensors")  # not consolidated.safetensors, which is a second copy
 
 
-class HubError(InputError):
+class NoConfigError(InputError):
     """The Hub gave no config."""
 
 
@@ -31,7 +31,7 @@ class ModelConfig:
 
 
 def read_config(model: str, revision: str | None = None) -> ModelConfig:
-    """From a config file, a checkpoint's folder or a Hub id. Never waits longer than HUB_DEADLINE_S."""
+    """Read a config file, a checkpoint's folder or a Hub model, waiting at most `hub.DEADLINE_S`."""
     path = Path(model).expanduser()
     if path.suffix == ".gguf":
         raise InputError("a GGUF file has no config.json; name the original model, and the file's type")
@@ -78,46 +78,16 @@ def _folder_bytes(folder: Path) -> int | None:
 
 
 def _from_hub(repo: str, revision: str | None) -> ModelConfig:
-    import huggingface_hub  # slow to import, and a local config does not need it
-
-    cached = huggingface_hub.try_to_load_from_cache(repo, "config.json", revision=revision)
-    if isinstance(cached, str) and (known := _from_folder(Path(cached).parent)).checkpoint_bytes:
-        return known
-    found: dict[str, Any] = {"file": cached} if isinstance(cached, str) else {}
-
-    def ask() -> None:
-        try:
-            found["file"] = huggingface_hub.hf_hub_download(repo, "config.json", revision=revision)
-        except Exception as fault:  # the Hub client raises its HTTP library's errors as well as its own
-            found["fault"] = fault
-            return
-        with suppress(Exception):  # the size is then counted from the config
-            files = huggingface_hub.model_info(repo, revision=revision, files_metadata=True).siblings or []
-            sizes = [file.size for file in files if _SHARD.fullmatch(file.rfilename)]
-            found["bytes"] = sum(filter(None, sizes)) if all(sizes) else None
-
-    # The client's own timeouts come from the environment, it retries, and none covers a name lookup.
-    thread = threading.Thread(target=ask, daemon=True)
-    thread.start()
-    thread.join(HUB_DEADLINE_S)
-    if "file" not in found:
-        raise HubError(f"{_why(repo, found.get('fault'))}; or give the path of its config.json")
-    return ModelConfig(_object(Path(found["file"])), found.get("bytes") or None)
-
-
-def _why(repo: str, fault: Exception | None) -> str:
-    from huggingface_hub import errors
-
-    if isinstance(fault, errors.GatedRepoError):
-        return f"{repo} is gated: accept its terms on the Hub and export HF_TOKEN"
-    if isinstance(fault, errors.RepositoryNotFoundError):
-        return f"'{repo}' is neither a folder nor a Hub model that you can read: check the name"
-    if fault is None:
-        return f"the Hub did not answer for {repo} in {HUB_DEADLINE_S:g} s: try again"
-    return f"the Hub gave no config.json for {repo} ({type(fault).__name__}): check the name and the network"
-
-
-_QUANTIZED = "awq|gptq|int4|fp8|nvfp4|gguf"
+    began_s = time.monotonic()
+    try:
+        found = _from_folder(hub.one_file(repo, "config.json", revision, hub.DEADLINE_S).parent)
+    except hub.HubError as fault:
+        raise NoConfigError(f"the Hub gave no config.json ({fault}); give the path of one") from None
+    if found.checkpoint_bytes:
+        return found
+    sizes = hub.file_sizes(repo, revision, max(0, began_s + hub.DEADLINE_S - time.monotonic())) or {}
+    shards = [size for name, size in sizes.items() if _SHARD.fullmatch(name)]
+    return ModelConfig(found.config, sum(shards) if shards and all(shards) else None)
 
 
 def model_key(name: str) -> str:

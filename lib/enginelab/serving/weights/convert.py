@@ -11,12 +11,11 @@ from enginelab.common.errors import LaunchError
 from enginelab.serving.weights.hub import Weights
 
 _TYPES = ("q8_0", "q4_0", "f16", "bf16", "f32")
-ONLY_SMOLLM = "only SmolLM models are converted to GGUF; name this model's file with `gguf`"
 
 
 def check(config: dict[str, Any], file_type: str) -> None:
     if config.get("model_type") != "llama" or config.get("rope_scaling") or "rope_theta" not in config:
-        raise LaunchError(ONLY_SMOLLM)
+        raise LaunchError("only SmolLM models are converted to GGUF; name this model's file with `gguf`")
     if file_type not in _TYPES:
         raise LaunchError(f"cannot convert to {file_type}; name such a file with `gguf`")
 

@@ -11,7 +11,6 @@ import safetensors
 from numpy.typing import NDArray
 
 from enginelab.common.errors import LaunchError
-from enginelab.serving.weights.convert import ONLY_SMOLLM, check
 
 _TYPES = {
     "q8_0": (gguf.GGMLQuantizationType.Q8_0, gguf.LlamaFileType.MOSTLY_Q8_0),
@@ -29,9 +28,8 @@ def _read_json(path: Path) -> Any:
 def write(folder: Path, path: Path, file_type: str) -> None:
     config, tokenizer = _read_json(folder / "config.json"), _read_json(folder / "tokenizer.json")
     splits = [step["type"] for step in (tokenizer.get("pre_tokenizer") or {}).get("pretokenizers", [])]
-    check(config, file_type)
     if splits != ["Digits", "ByteLevel"]:
-        raise LaunchError(ONLY_SMOLLM)
+        raise LaunchError("only SmolLM's tokenizer is converted to GGUF; name this model's file with `gguf`")
     heads, kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
     tensor_type, whole_file_type = _TYPES[file_type]
     writer = gguf.GGUFWriter(path, "llama")

@@ -3,16 +3,18 @@
 import fnmatch
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import huggingface_hub
+from types import ModuleType
+from typing import Any, TypeVar
 
 from enginelab.common.errors import LaunchError
 
+DEADLINE_S = 10.0  # for a small question, not for a download of weights
+_Reply = TypeVar("_Reply")
 CHECKPOINT = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py"]
 # Second copies of the weights, in other formats.
 COPIES = ["original/*", "onnx/*", "metal/*", "consolidated*"]
@@ -35,26 +37,43 @@ def _local(path: Path) -> Weights:
     return Weights(path.absolute(), f"local-{digest.hexdigest()[:16]}")
 
 
-@contextmanager
-def _explained(repo: str) -> Iterator[None]:
+class HubError(LaunchError):
+    """The Hub did not give what was asked for."""
+
+
+def ask(repo: str, question: Callable[[ModuleType], _Reply], deadline_s: float | None = None) -> _Reply:
+    """Call `question` with `huggingface_hub`. Every request to the Hub goes through here.
+
+    The Hub's client retries, takes its timeouts from the environment, and has none for a name lookup.
+    So it runs in a thread, which is abandoned at the deadline.
+    """
+    import huggingface_hub  # slow to import, and a local model does not need it
     from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
 
-    try:
-        yield
-    except GatedRepoError as fault:
-        raise LaunchError(f"{repo} is gated: accept its terms on the Hub and export HF_TOKEN") from fault
-    except (RepositoryNotFoundError, HFValidationError) as fault:
-        raise LaunchError(f"'{repo}' is neither on this machine nor a Hub model that you can read") from fault
-    except Exception as fault:  # the Hub client raises its HTTP library's errors as well as its own
-        raise LaunchError(f"cannot download {repo}: {' '.join(str(fault).split())[:300]}") from fault
+    reply: Future[_Reply] = Future()
+
+    def work() -> None:
+        try:
+            reply.set_result(question(huggingface_hub))
+        except Exception as fault:  # the client raises its HTTP library's errors as well as its own
+            reply.set_exception(fault)
+
+    threading.Thread(target=work, daemon=True).start()
+    if not wait([reply], deadline_s).done:
+        raise HubError(f"the Hub did not answer for {repo} in {deadline_s:g} s")
+    if isinstance(fault := reply.exception(), GatedRepoError):
+        raise HubError(f"{repo} is gated: accept its terms on the Hub and export HF_TOKEN")
+    if isinstance(fault, RepositoryNotFoundError | HFValidationError):
+        raise HubError(f"'{repo}' is neither on this machine nor a Hub model that you can read")
+    if fault:
+        raise HubError(f"cannot download {repo}: {' '.join(str(fault).split())[:300]}")
+    return reply.result()
 
 
 def _snapshot(repo: str, revision: str | None, patterns: list[str]) -> Weights:
-    with _explained(repo):
-        folder = huggingface_hub.snapshot_download(
-            repo, revision=revision, allow_patterns=patterns, ignore_patterns=COPIES
-        )
-    return Weights(Path(folder), Path(folder).name)
+    options = {"revision": revision, "allow_patterns": patterns, "ignore_patterns": COPIES}
+    folder = Path(ask(repo, lambda client: client.snapshot_download(repo, **options)))
+    return Weights(folder, folder.name)
 
 
 def checkpoint(model: str, revision: str | None) -> Weights:
@@ -91,27 +110,28 @@ def gguf_file(name: str, revision: str | None) -> Weights:
 
 
 def cached(repo: str, file: str, revision: str | None) -> Path | None:
-    """Without using the network."""
+    """The file, if it has been downloaded. This does not use the network."""
+    from huggingface_hub import try_to_load_from_cache
+
     try:
-        found = huggingface_hub.try_to_load_from_cache(repo, file, revision=revision)
+        found = try_to_load_from_cache(repo, file, revision=revision)
     except ValueError:
         return None
     return Path(found) if isinstance(found, str) else None
 
 
-def one_file(model: str, file: str, revision: str | None) -> Path:
+def one_file(model: str, file: str, revision: str | None, deadline_s: float | None = None) -> Path:
     if (folder := Path(model).expanduser()).is_dir():
         if not (folder / file).is_file():
             raise LaunchError(f"{model} has no {file}")
         return folder / file
-    with _explained(model):
-        return cached(model, file, revision) or Path(
-            huggingface_hub.hf_hub_download(model, file, revision=revision)
-        )
+    return cached(model, file, revision) or Path(
+        ask(model, lambda client: client.hf_hub_download(model, file, revision=revision), deadline_s)
+    )
 
 
 def config(model: str, revision: str | None) -> dict[str, Any]:
-    """ReportStudy it also proves access to a gated model."""
+    """Read the model's config.json. That also proves access to a gated model."""
     try:
         return dict(json.loads(one_file(model, "config.json", revision).read_bytes()))
     except (ValueError, TypeError):
@@ -119,7 +139,7 @@ def config(model: str, revision: str | None) -> dict[str, Any]:
 
 
 def config_at_hand(model: str, revision: str | None) -> dict[str, Any] | None:
-    """Without using the network."""
+    """The model's config if it is on this machine already, or else None."""
     try:
         is_here = Path(model).expanduser().is_dir() or cached(model, "config.json", revision)
         return config(model, revision) if is_here else None
@@ -127,22 +147,30 @@ def config_at_hand(model: str, revision: str | None) -> dict[str, Any] | None:
         return None
 
 
+def file_sizes(repo: str, revision: str | None, deadline_s: float = DEADLINE_S) -> dict[str, int] | None:
+    """Each file's bytes, or None if the Hub could not say."""
+    try:
+        info = ask(
+            repo, lambda client: client.model_info(repo, revision=revision, files_metadata=True), deadline_s
+        )
+    except HubError:
+        return None
+    return {file.rfilename: file.size or 0 for file in info.siblings or ()}
+
+
 def missing_bytes(repo: str, revision: str | None, patterns: list[str]) -> int | None:
-    """What is still to be downloaded; None if the Hub could not say."""
+    """What is still to be downloaded, or None if the Hub could not say."""
 
     def matches(name: str, any_of: list[str]) -> bool:
         return any(fnmatch.fnmatch(name, pattern) for pattern in any_of)
 
-    try:
-        with _explained(repo):
-            info = huggingface_hub.model_info(repo, revision=revision, files_metadata=True, timeout=10)
-    except LaunchError:
+    if (sizes := file_sizes(repo, revision)) is None:
         return None
-    files = [file for file in info.siblings or () if matches(file.rfilename, patterns)]
-    if not files:
+    if not (names := [name for name in sizes if matches(name, patterns)]):
         raise LaunchError(f"{repo} has no file {patterns[0]}")
-    wanted = (file for file in files if not matches(file.rfilename, COPIES))
-    return sum(file.size or 0 for file in wanted if not cached(repo, file.rfilename, revision))
+    return sum(
+        sizes[name] for name in names if not matches(name, COPIES) and not cached(repo, name, revision)
+    )
 
 
 def cache_dir() -> Path:
@@ -152,7 +180,7 @@ def cache_dir() -> Path:
 
 
 def folders_to_mount(paths: Iterable[str]) -> tuple[Path, ...]:
-    """A snapshot is made of links, so the whole cache goes with it."""
+    """The folders that a container needs. A Hub snapshot is made of links, so it needs the whole cache."""
     folders = set()
     for path in map(Path, paths):
         if not path.is_absolute() or path.is_relative_to(cache_dir()):

@@ -16,7 +16,7 @@ from enginelab.store.importers.result import (
     positive,
     whole,
 )
-from enginelab.study.schema import PERCENTILES
+from enginelab.study.keys import PERCENTILES
 
 
 def recognises(document: Json) -> bool:

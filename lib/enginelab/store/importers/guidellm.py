@@ -58,11 +58,8 @@ def _benchmark(document: Json, benchmark: Json) -> Result:
     good, bad = (at(benchmark, f"requests.{kind}") or [] for kind in ("successful", "errored"))
     # A file may hold only a sample of its requests, and a trimmed window cuts through some.
     trimmed = benchmark.get("warmup_duration") or benchmark.get("cooldown_duration")
-    if (
-        (len(good), len(bad)) == (succeeded, failed)
-        and not trimmed
-        and all(each.get("request_start_time") for each in good)
-    ):
+    is_whole = (len(good), len(bad)) == (succeeded, failed) and not trimmed
+    if is_whole and all(each.get("request_start_time") for each in good):
         _add_requests(result, good, bad)
     if not result.rows:
         result.notes.append("GuideLLM's percentiles are not interpolated, and it weights TPOT by tokens")

@@ -7,8 +7,8 @@ from itertools import accumulate
 from typing import Any
 
 from enginelab.load.wire.reply import MAX_ERROR_CHARS
+from enginelab.study.keys import PERCENTILES
 from enginelab.study.point import Point
-from enginelab.study.schema import PERCENTILES
 
 Json = Mapping[str, Any]
 
@@ -78,7 +78,7 @@ def first(document: Any, *paths: str) -> Any:
 
 
 def positive(value: Any) -> float | None:
-    """Tools write 0, -1, "inf" or NaN for what they did not measure."""
+    """The number, or None for the 0, -1, "inf" or NaN that tools write for what they did not measure."""
     if isinstance(value, bool) or not isinstance(value, int | float):
         return None
     return float(value) if 0 < value < math.inf else None

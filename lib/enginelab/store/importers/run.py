@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 from enginelab.common.errors import InputError
 from enginelab.common.rows import read_json_rows
 from enginelab.common.text import count, strip_controls
-from enginelab.runner.run_state import now
 from enginelab.store.directory import RunDirectory
 from enginelab.store.importers import aiperf, bench_serving, guidellm
 from enginelab.store.importers.result import Result
-from enginelab.store.trial import Trial
+from enginelab.store.records import Launch, Manifest, PlannedCell, TrialMetadata, now
+from enginelab.store.trial import Trial, request_table
 
+_READERS = (bench_serving, aiperf, guidellm)
 _TOOLS = "vllm bench serve, SGLang's benchmark, AIPerf, GenAI-Perf or GuideLLM"
 _FAULTS = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError, OSError)
 
@@ -29,11 +29,7 @@ def read_results(path: Path) -> list[Result]:
         if len(records) == len(rows):
             return [aiperf.read_records(records)]
         for where, row in rows:
-            tools = (
-                tool
-                for tool in (bench_serving, aiperf, guidellm)
-                if isinstance(row, dict) and tool.recognises(row)
-            )
+            tools = (tool for tool in _READERS if isinstance(row, dict) and tool.recognises(row))
             if (tool := next(tools, None)) is None:
                 raise InputError(f"{where} is not a result of {_TOOLS}")
             results += tool.read(row)
@@ -63,28 +59,29 @@ def import_results(files: Sequence[Path], out: Path, arms: Sequence[str]) -> Ite
     for index, (_, path, result) in enumerate(found):
         if twin := next((other for _, other, earlier in found[:index] if earlier == result), None):
             raise InputError(f"{path} repeats a result in {twin}, which would count twice")
-    manifest: dict[str, Any] = {"origin": "imported", "enginelab": version("enginelab"), "created": now()}
-    manifest |= {"title": out.absolute().name, "study": {}, "forces_length": True, "arms": {}, "cells": []}
-    launches: list[dict[str, Any]] = []
-    trials, repeats = [], Counter[str]()
+    manifest = Manifest(origin="imported", parameters={}, arms={}, cells=[], forces_length=True)
+    manifest.enginelab, manifest.created, manifest.title = version("enginelab"), now(), out.absolute().name
+    launches, trials, repeats = [], [], Counter[str]()
     for number, (arm, path, result) in enumerate(found):
-        cell = {"cell": f"{arm}/{result.point.key}", "arm": arm}
-        settings = {"model": result.model and str(result.model), "engine": result.engine}
-        manifest["arms"].setdefault(arm, {}).update({key: value for key, value in settings.items() if value})
-        manifest["cells"] += [cell | result.point.columns()] * (not repeats[cell["cell"]])
-        launch: dict[str, Any] = {"id": f"{number:05}", "arm": arm, "tool": result.tool, "file": path.name}
-        launches.append(launch | {"version": result.version and str(result.version), "notes": result.notes})
-        facts: dict[str, Any] = cell | {
-            "repeat": repeats[cell["cell"]],
-            "launch": launch["id"],
-            "started": result.started,
-        }
+        cell = PlannedCell.of(arm, result.point)
+        settings = {"model": result.model, "engine": result.engine}
+        manifest.arms.setdefault(arm, {}).update(
+            {key: str(value) for key, value in settings.items() if value}
+        )
+        if not repeats[cell.cell]:
+            manifest.cells.append(cell)
+        launch = Launch(id=f"{number:05}", arm=arm, tool=result.tool, file=path.name, notes=result.notes)
+        launch.version = str(result.version) if result.version else None
+        meta = TrialMetadata(
+            cell=cell.cell, arm=arm, repeat=repeats[cell.cell], launch=launch.id, started=result.started
+        )
         if not result.rows:
-            facts["summary"] = result.summary
+            meta.summary = result.summary
         elif not result.sends_known:
-            facts["window_s"] = result.summary["window_s"] or math.nan
-        trials.append(Trial.of(facts, result.rows, result.event_ns))
-        repeats[cell["cell"]] += 1
+            meta.window_s = result.summary["window_s"] or math.nan
+        launches.append(launch)
+        trials.append(Trial(meta, request_table(result.rows, result.event_ns)))
+        repeats[cell.cell] += 1
     with directory.locked():
         for launch in launches:
             directory.write_launch(launch)
@@ -98,7 +95,7 @@ def import_results(files: Sequence[Path], out: Path, arms: Sequence[str]) -> Ite
 
 
 def _names(files: Sequence[Path]) -> list[str]:
-    """Tools give every result the same file name, in a folder of its own."""
+    """Name each arm after its file. Where files share a name, add the name of their folder."""
     places = {(path.stem, path.absolute().parent) for path in files}
     shared = Counter(stem for stem, _ in places)
     return [
@@ -108,11 +105,8 @@ def _names(files: Sequence[Path]) -> list[str]:
 
 def _folded_into_summary(records: Result, results: Sequence[Result]) -> bool:
     """AIPerf writes one benchmark as two files. Given both, the requests join the summary."""
-    timed = [
-        events[-1] - row["sent_ns"]
-        for row, events in zip(records.rows, records.event_ns, strict=True)
-        if events
-    ]
+    requests = zip(records.rows, records.event_ns, strict=True)
+    timed = [events[-1] - row["sent_ns"] for row, events in requests if events]
     if records.summary or not timed:
         return False
     for other in results:

@@ -1,0 +1,196 @@
+"""How many users each arm holds, what stops it at more, and what would change that."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from enginelab import sizing
+from enginelab.analysis.answer import Answer, slo_text, thin_percentiles
+from enginelab.analysis.arms import ArmRecord
+from enginelab.analysis.fairness import MAX_FAILED_SHARE
+from enginelab.analysis.run import Run
+from enginelab.common.text import count, join, rounded
+from enginelab.store.metrics import label
+from enginelab.study.bracket import Bracket
+from enginelab.study.point import Point
+
+_SIGNS_OF_OVERLOAD = ("failed_requests", "engine_failed", "launch_failed", "not_measured")
+_POOR_HIT_SHARE = 0.9
+_HEADROOM = 1.1  # sessions grow, and a cache that is just full already evicts
+Row = Mapping[Any, Any]
+
+
+@dataclass(frozen=True)
+class Capacity:
+    name: str
+    arm: ArmRecord
+    bracket: Bracket
+    cells: Mapping[int, Row]  # by users
+    fault: str | None  # why its result cannot be trusted
+
+    @property
+    def span(self) -> str:
+        bracket = self.bracket
+        if bracket.high == math.inf:
+            surely = f" ({bracket.low:,} in every trial)" if bracket.low < bracket.holds else ""
+            return f"at least {count(bracket.holds, 'user')}{surely}"
+        if not bracket.holds:
+            return f"fewer than {count(int(bracket.high) + 1, 'user')}" if bracket.high else "no user"
+        return f"{count(bracket.holds, 'user')} ({bracket.low:,}–{bracket.high:,.0f})"
+
+    @property
+    def slots(self) -> int | None:
+        """An engine with slots keeps one session in each, however short the session is."""
+        engine = self.arm.settings.engine_spec
+        return self.arm.latest.sequences if engine and engine.has_slots else None
+
+    @property
+    def cache(self) -> tuple[int, str] | None:
+        """The tokens that the engine's own cache holds, and where that figure is from."""
+        if logged := self.arm.latest.log_facts.get("kv_cache_tokens"):
+            return int(logged.replace(",", "")), "logged"
+        if self.slots:
+            return self.slots * (self.arm.latest.slot_tokens or 0), f"in {count(self.slots, 'slot')}"
+        deployment = self.arm.deployment()
+        if deployment and deployment.kv_bytes_per_token:
+            return round(_room_tokens(deployment)), "predicted"
+        return None
+
+    @property
+    def over(self) -> Row | None:
+        """The cell of the lightest load that the arm does not hold."""
+        return self.cells.get(int(self.bracket.fails_at)) if self.bracket.fails_at < math.inf else None
+
+    @property
+    def is_cache_bound(self) -> bool:
+        if not (over := self.over):
+            return False
+        if pd.notna(over["hit_share"]):
+            return bool(over["hit_share"] < _POOR_HIT_SHARE)
+        if pd.notna(over["cached_share"]):
+            return bool(over["cached_share"] < _POOR_HIT_SHARE * over["ideal_cached_share"])
+        return bool(self.cache and over["working_set_tokens"] > self.cache[0])
+
+
+def _room_tokens(deployment: sizing.Deployment) -> float:
+    return sizing.fit(deployment, 1).cache_bytes.likely / deployment.kv_bytes_per_token
+
+
+def capacities(run: Run) -> list[Capacity]:
+    """The capacity of each arm that has a trial, the largest first."""
+    found = []
+    for name, trials in run.trials.groupby("arm", sort=False):
+        met = trials["meets_slo"].eq(True) & trials["halted"].isna()
+        bracket = Bracket.of(zip(map(int, trials["concurrency"]), map(bool, met), strict=True))
+        cells = {cell["concurrency"]: cell for cell in run.cells[run.cells["arm"] == name].to_dict("records")}
+        checks = run.checks[(run.checks["arm"] == name) & run.checks["material"].astype(bool)]
+        checks = checks[
+            ~checks["flag"].isin(_SIGNS_OF_OVERLOAD) & (checks["concurrency"] <= bracket.fails_at)
+        ]
+        found.append(
+            Capacity(str(name), run.arms[str(name)], bracket, cells, next(iter(checks["reason"]), None))
+        )
+    return sorted(found, key=lambda each: (-each.bracket.holds, -each.bracket.low))
+
+
+def limit(capacity: Capacity) -> str:
+    """Say why the arm holds no more users."""
+    if not (over := capacity.over):
+        return "no heavier load was tried"
+    at = f"at {count(over['concurrency'], 'user')}"
+    too_many_failed = over["failed"] > MAX_FAILED_SHARE * over["requests"]
+    if "engine_failed" in over["flags"] or too_many_failed or not over["requests"]:
+        return f"{at} {over['not_ranked_because']}"
+    misses = [f"{label(key)} is {rounded(over[key])} ms" for key in over["slo_misses"] if pd.notna(over[key])]
+    missed = f"{at} {join(misses or ['most trials missed the SLO'])}"
+    if not capacity.is_cache_bound:
+        share: float = over["cached_share"]
+        reused = f", though {share:.0%} of the prompt tokens are reused" if pd.notna(share) else ""
+        return f"{missed} with {rounded(over['in_flight_mean'])} requests in flight on average{reused}"
+    cache = f" against a cache of {capacity.cache[0]:,} ({capacity.cache[1]})" if capacity.cache else ""
+    if capacity.slots and capacity.slots < over["concurrency"]:
+        cache = f", but each needs one of the {count(capacity.slots, 'slot')}"
+    text = (
+        f"{missed}: the sessions no longer stay in the prefix cache. "
+        f"They hold {over['working_set_tokens']:,.0f} tokens{cache}"
+    )
+    if pd.notna(over["cached_share"]):
+        text += (
+            f", and {over['cached_share']:.0%} of the prompt tokens are reused "
+            f"where {over['ideal_cached_share']:.0%} could be"
+        )
+    return text
+
+
+def remedies(capacity: Capacity, target: int) -> Iterator[str]:
+    """Changes that are predicted to reach `target` users, the cheapest first."""
+    over, settings, launch = capacity.over, capacity.arm.settings, capacity.arm.latest
+    if over and capacity.is_cache_bound:
+        needed = _HEADROOM * over["working_set_tokens"] * target / over["concurrency"]
+        deployment, held = capacity.arm.deployment(), (capacity.cache or (0, ""))[0]
+        fits = "so that the sessions fit; whether it is then fast enough has not been measured"
+        if capacity.slots and capacity.slots < target and (settings.max_sequences or not deployment):
+            room = sizing.fit(deployment, launch.slot_tokens or 1).sequences.low if deployment else target
+            if room >= target:
+                yield f"`max_sequences: {target}`, {fits}"
+        if deployment and deployment.kv_bytes_per_token and held:
+            smaller = replace(deployment, kv_bits=8.5 if deployment.gguf else 8)
+            gain = _room_tokens(smaller) / max(1, _room_tokens(deployment))
+            if deployment.kv_bits > 9 and (
+                capacity.slots * gain >= target if capacity.slots else held * gain >= needed
+            ):
+                yield f"`kv_dtype: {'q8_0' if deployment.gguf else 'fp8'}`, {fits}"
+            host_gb = math.ceil(needed * deployment.kv_bytes_per_token / 2**30)
+            host_bytes = launch.machine.memory_bytes if launch.machine else 0
+            can_offload = settings.engine_spec and "kv_offload_gb" in settings.engine_spec.settings
+            if can_offload and (settings.kv_offload_gb or 0) < host_gb < 0.8 * host_bytes / 2**30:
+                yield f"`kv_offload_gb: {host_gb}` of host memory, {fits}"
+    if holds := capacity.bracket.holds:
+        yield f"{math.ceil(target / holds)} such servers, with each user kept on one of them"
+    else:
+        yield "a looser SLO or faster hardware, since it was not seen to hold any load"
+
+
+def conclude(run: Run) -> Answer:
+    target, sound = run.study.users or 1, [each for each in capacities(run) if not each.fault]
+    if not sound:
+        return Answer("No answer: no arm was measured soundly.")
+    best = sound[0]
+    holds = f"{best.name} holds {best.span}"
+    if best.bracket.holds >= target:
+        found = Answer(f"{holds}, so it serves {target:,}.")
+        if best.over:
+            found.details.append(f"It holds no more because {limit(best)}.")
+    elif all(each.bracket.fails_at <= target for each in sound):
+        found = Answer(
+            f"None holds {count(target, 'user')}: {holds}.", [f"It holds no more because {limit(best)}."]
+        )
+        found.details.append(
+            "Predicted, not measured: the cheapest change that would "
+            f"hold {target:,} is {next(remedies(best, target))}."
+        )
+    else:
+        found = Answer(f"None has been seen to hold {count(target, 'user')} yet: {holds}.")
+    if held := best.cells.get(best.bracket.holds):
+        found.arms, found.point = [best.name], Point.of(held)
+        found.details.append(
+            f"With {count(best.bracket.holds, 'user')} connected, "
+            f"{rounded(held['in_flight_mean'])} requests were in "
+            f"flight on average, and {held['in_flight_peak']:,.0f} at most."
+        )
+        if thin := thin_percentiles([held], run.study.slo):
+            found.details.append(
+                f"That rests on {count(held['requests'], 'request')}, "
+                f"too few for a sure {join(thin)}; raise `duration_s`."
+            )
+    if level := [each.name for each in sound[1:] if each.bracket.high >= max(1, best.bracket.low)]:
+        found.details.append(f"{join(level)} cannot be told from it: the ranges overlap.")
+    found.details += [f"{each.name} holds {each.span}." for each in sound[1:]]
+    found.details.append(
+        f"The SLO is {slo_text(run.study.slo)}. A range runs from the load that met it "
+        "in every trial to the last before one that met it in none."
+    )
+    return found

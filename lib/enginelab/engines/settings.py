@@ -1,0 +1,49 @@
+"""Launch settings, in one vocabulary for all engines. Each engine's module turns them into its own flags."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, model_validator
+
+from enginelab.common.strict import Strict
+from enginelab.common.values import Amount, Count, Indexes, Lower, Name, Share, Word
+
+_SPELLINGS = {"bf16": "bfloat16", "fp16": "float16", "f16": "float16", "half": "float16", "fp32": "float32"}
+
+
+def _dtype(value: Any) -> Any:
+    return _SPELLINGS.get(value.lower(), value.lower()) if isinstance(value, str) else value
+
+
+def _method_only(value: Any) -> Any:
+    return {"method": value} if isinstance(value, str) else value
+
+
+class Speculation(Strict):
+    method: Annotated[Literal["mtp", "eagle3", "ngram"], Lower]
+    tokens: Count = 3  # drafted at each step
+    model: Name | None = None  # the draft model
+
+    @model_validator(mode="after")
+    def _draft_model(self) -> Self:
+        if (self.method == "eagle3") != (self.model is not None):
+            raise ValueError("`model` names the draft model, which eagle3 needs and the others do not take")
+        return self
+
+
+class LaunchSettings(Strict):
+    """Settings of an engine that enginelab starts. A study gives them to all arms; an arm overrides them."""
+
+    revision: Name | None = None
+    runtime: Annotated[Literal["docker", "podman", "apptainer", "conda", "local"], Lower] | None = None
+    gpus: Indexes | None = None
+    tp: Count | None = None
+    dtype: Annotated[Literal["bfloat16", "float16", "float32"], BeforeValidator(_dtype)] | None = None
+    quantization: Word | None = None
+    kv_dtype: Word | None = None
+    gguf: Name | None = None
+    max_sequences: Count | None = None
+    memory_share: Share | None = None
+    prefix_caching: bool | None = None
+    speculation: Annotated[Speculation, BeforeValidator(_method_only)] | None = None
+    kv_offload_gb: Amount | None = None
+    kv_offload_backend: Annotated[Literal["native", "lmcache"], Lower] | None = None

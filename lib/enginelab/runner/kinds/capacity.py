@@ -1,0 +1,163 @@
+"""Find the most users that each arm holds within the SLO, in as few trials as will do."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from enginelab.common.errors import InputError
+from enginelab.common.strict import Role
+from enginelab.common.text import count, duration
+from enginelab.runner.kinds import Scheduler
+from enginelab.runner.run_state import Task
+from enginelab.runner.runner import Runner
+from enginelab.serving.setup import Setup
+from enginelab.study.bracket import Bracket
+from enginelab.study.point import AXES, Point
+from enginelab.study.schema import Study
+
+Choice = Callable[[str], int | None]  # an arm's next number of users, or None when it has had enough
+
+
+def _check(study: Study) -> None:
+    given, context = study.given(), study.context or 0
+    for key in ("users", "slo") if study.trace else ("users", "slo", "context"):
+        if key not in given:
+            raise InputError(f"a capacity study needs `{key}`")
+    for key in (*Study.keys_with(Role.GENERATED), *AXES, "requests", "warmup_requests", "cluster"):
+        if key in given:
+            raise InputError(f"`{key}` does not apply to a capacity study")
+    if study.most_users < (study.users or 0):
+        raise InputError("`max_users` is below `users`")
+    if not study.trace and study.sessions.scale * study.sessions.system_tokens > 0.4 * context:
+        raise InputError("the system prompt takes over 40% of the `context`; lower `sessions.scale`")
+    for name, arm in study.resolved_arms.items():
+        if (arm.context or 0) < context:
+            raise InputError(f"the arm '{name}' has a shorter `context` than the sessions grow to")
+
+
+def _conditions(study: Study) -> dict[str, Any]:
+    # The SLO chooses the next trial and ends trials early, so unlike in a sweep it cannot change.
+    return {"load": "users", "slo": study.slo, "context": study.context}
+
+
+def _describe(study: Study, _: Mapping[str, Setup | None]) -> list[str]:
+    search = f"starts at {count(study.users or 1, 'user')} and goes up to {study.most_users:,}"
+    budget = "unknown without a `time_budget`"
+    if study.time_budget:
+        budget = f"at most the `time_budget` of {duration(study.time_budget)}"
+    return [
+        f"# Cells: each arm's search {search}, in trials of {duration(study.trial_s)}.",
+        f"# The time and the GPU hours are {budget}.",
+    ]
+
+
+class Search:
+    """The passes are ordered so that the run has its best answer so far whenever it stops."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._study, self._state = runner, runner.study, runner.state
+        self._target = self._study.users or 1
+        self._most = self._study.most_users
+        self._deadline_s = runner.progress.began_s + (self._study.time_budget or math.inf)
+        self._out_of_time = False
+
+    def run(self) -> None:
+        self._runner.progress.expect([], self._state.trials.values())
+        repeats = self._study.repeats
+        if pending := [
+            arm for arm in self._study.arms if self._narrow(arm) or self._unconfirmed(arm, repeats)
+        ]:
+            self._runner.prepare(pending)
+        if self._study.time_budget and len(pending) > 1:
+            self._each_arm(lambda arm: None if self.bracket(arm).trials else self._target)
+            self._each_arm(self._narrow_unless_beaten)
+            self._confirm(lambda arm: not self._is_beaten(arm))
+        self._each_arm(self._narrow)
+        self._confirm(lambda _: True)
+        if self._out_of_time:
+            note = (
+                f"The time budget of {duration(self._study.time_budget or 0)} "
+                "ended the search; running again goes on with it."
+            )
+            self._state.manifest.notes.append(note)
+            self._state.save()
+            self._runner.progress.say(note)
+
+    def bracket(self, arm: str) -> Bracket:
+        trials = (meta for meta in self._state.trials.values() if meta.arm == arm)
+        return Bracket.of((meta.sessions.users, bool(meta.meets_slo)) for meta in trials if meta.sessions)
+
+    def _narrow(self, arm: str) -> int | None:
+        return self.bracket(arm).next_users(self._target, self._most)
+
+    def _lead(self) -> int:
+        return max(self.bracket(arm).holds for arm in self._study.arms)
+
+    def _is_beaten(self, arm: str) -> bool:
+        return self.bracket(arm).fails_at <= self._lead()
+
+    def _narrow_unless_beaten(self, arm: str) -> int | None:
+        """One trial at the leader's load tells whether an arm is worth more."""
+        if self._is_beaten(arm):
+            return None
+        return self._lead() if self.bracket(arm).holds < self._lead() else self._narrow(arm)
+
+    def _unconfirmed(self, arm: str, repeats: int) -> int | None:
+        bracket = self.bracket(arm)
+        ends = (users for users in bracket.trials if users in (bracket.holds, bracket.fails_at))
+        return next((users for users in sorted(ends) if len(bracket.trials[users]) < repeats), None)
+
+    def _confirm(self, wanted: Callable[[str], bool]) -> None:
+        """Repeat the trials on both sides of the limit, after a relaunch. If the limit moves, search on."""
+
+        def choose(repeats: int, arm: str) -> int | None:
+            return (self._narrow(arm) or self._unconfirmed(arm, repeats)) if wanted(arm) else None
+
+        for repeats in range(2, self._study.repeats + 1):
+            self._each_arm(partial(choose, repeats))
+
+    def _each_arm(self, choose: Choice) -> None:
+        def promise(arm: str) -> tuple[int, float]:
+            trials = [meta for meta in self._state.trials.values() if meta.arm == arm]
+            return self.bracket(arm).holds, max((meta.succeeded / meta.took_s for meta in trials), default=0)
+
+        for arm in sorted(self._runner.prepared, key=promise, reverse=True):
+            if choose(arm) and self._has_time(arm, launching=True):
+                self._runner.measure(arm, self._next_trials(arm, choose))
+                self._runner.report_if_worthwhile()
+
+    def _next_trials(self, arm: str, choose: Choice) -> Iterator[Task]:
+        while (users := choose(arm)) and self._has_time(arm, launching=False):
+            point = Point("concurrency", users, None, None)
+            tasks = (Task(arm, point, repeat) for repeat in range(1 << 16))
+            self._state.plan([task := next(filter(self._state.is_pending, tasks))])
+            self._runner.progress.foresee(
+                sum(map(self._trials_left, self._runner.prepared)), self._deadline_s
+            )
+            yield task
+
+    def _trials_left(self, arm: str) -> int:
+        confirming = 2 * (self._study.repeats - 1)
+        if not self._narrow(arm):
+            return confirming if self._unconfirmed(arm, self._study.repeats) else 0
+        bracket = self.bracket(arm)
+        span = min(bracket.fails_at, self._most) - bracket.holds
+        return confirming + math.ceil(math.log2(max(2, span / max(1, bracket.holds // 10))))
+
+    def _has_time(self, arm: str, *, launching: bool) -> bool:
+        progress = self._runner.progress
+        needed_s = progress.trial_s(arm) + (progress.launch_s(arm) if launching else 0)
+        enough = time.monotonic() + needed_s <= self._deadline_s or not self._state.trials
+        self._out_of_time |= not enough
+        return enough
+
+
+SCHEDULER = Scheduler(
+    check=_check,
+    conditions=_conditions,
+    describe=_describe,
+    run=lambda runner: Search(runner).run(),
+    retries_failed_trials=False,  # a load that no request survives is an answer
+)

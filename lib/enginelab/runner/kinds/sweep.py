@@ -1,0 +1,92 @@
+"""A sweep measures every arm at every load point, in rounds."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from enginelab.common.errors import InputError
+from enginelab.common.text import count, duration
+from enginelab.runner import forecast
+from enginelab.runner.kinds import Scheduler
+from enginelab.runner.run_state import Task
+from enginelab.runner.runner import Runner
+from enginelab.serving.fitting import deployment_of
+from enginelab.serving.setup import Setup
+from enginelab.study.schema import Study
+
+
+def _check(study: Study) -> None:
+    if "sessions" in study.given() and not study.trace:
+        raise InputError("`sessions` does not apply to a sweep; it needs `notebook: capacity`")
+
+
+def rotated(arms: Sequence[str], repeat: int, repeats: int) -> list[str]:
+    """Each arm comes early, midway and late in turn, so that drift falls on all alike."""
+    shift = repeat * math.ceil(len(arms) / repeats) % len(arms)
+    return [*arms[shift:], *arms[:shift]]
+
+
+def rounds(study: Study) -> list[list[list[Task]]]:
+    """Each round is a list of arm sessions, and each arm session lists the tasks that one launch serves."""
+    arms, points = list(study.arms), study.points
+    if not study.relaunch and any(not arm.url for arm in study.resolved_arms.values()):
+        return [
+            [[Task(arm, point, each) for each in range(study.rounds) for point in points] for arm in arms]
+        ]
+    return [
+        [[Task(arm, point, repeat) for point in points] for arm in rotated(arms, repeat, study.rounds)]
+        for repeat in range(study.rounds)
+    ]
+
+
+def _run(runner: Runner) -> None:
+    study, state = runner.study, runner.state
+    pending = [[list(filter(state.is_pending, session)) for session in each] for each in rounds(study)]
+    sessions = [session for each in pending for session in each if session]
+    runner.progress.expect([task for session in sessions for task in session], state.trials.values())
+    if not sessions:
+        runner.progress.say("every cell is already stored, so nothing is measured again")
+    # A running server is measured from here, since its address may mean nothing on a cluster's worker.
+    here = [name for name, arm in study.resolved_arms.items() if arm.url or not study.cluster]
+    runner.prepare([arm for arm in here if any(session[0].arm == arm for session in sessions)])
+    for each in pending:
+        for tasks in filter(None, each):
+            runner.measure(tasks[0].arm, tasks)
+        runner.report_if_worthwhile()
+    if away := [session for session in sessions if session[0].arm not in here]:
+        from enginelab.runner.cluster.coordinator import run_on_cluster  # Dask is an extra
+
+        run_on_cluster(runner, away)
+
+
+def _describe(study: Study, setups: Mapping[str, Setup | None]) -> list[str]:
+    lines = ["# Cells, for each arm"]
+    for point in study.points:
+        requests = study.requests_at(point)
+        lines.append(f"#   {point}: {count(requests, 'request') if requests else duration(study.trial_s)}")
+    return [*lines, "", f"# {_estimate(study, setups)}"]
+
+
+def _estimate(study: Study, setups: Mapping[str, Setup | None]) -> str:
+    total_s = gpu_s = 0.0
+    for setup in setups.values():
+        deployment = setup and deployment_of(study, setup)
+        trials_s = [forecast.trial_s(study, point, deployment or None) for point in study.points]
+        if None in trials_s:
+            return (
+                "No time is predicted. That needs `duration_s`, or a GPU (`plan_gpu`) and the model's config."
+            )
+        launches = (study.rounds if study.relaunch else 1) if setup and setup.gpus else 0
+        arm_s = study.rounds * sum(filter(None, trials_s)) + launches * forecast.LAUNCH_S
+        total_s, gpu_s = total_s + arm_s, gpu_s + arm_s * (len(setup.gpus) if setup else 0)
+    if not gpu_s:
+        return f"Predicted: {duration(total_s)} of load, without downloads and launches."
+    cost = f", costing {gpu_s / 3600 * study.gpu_price_per_hour:,.2f}" if study.gpu_price_per_hour else ""
+    return (
+        f"Predicted: {duration(total_s)}, or {gpu_s / 3600:.1f} GPU hours{cost}. "
+        f"That assumes {duration(forecast.LAUNCH_S)} a launch, and leaves out downloads."
+    )
+
+
+SCHEDULER = Scheduler(
+    check=_check, conditions=lambda study: {"load": study.axis}, describe=_describe, run=_run
+)

@@ -1,0 +1,180 @@
+"""What a run stores beside its requests. A field needs a default unless every released run has it."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from enginelab.load.loop_monitor import LoopStats
+from enginelab.study.keys import StudyKeys
+from enginelab.study.point import Point
+from enginelab.study.schema import Study
+
+FORMAT_VERSION = 1
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(populate_by_name=True)
+
+
+class Gpu(Stored):
+    index: int
+    name: str
+    memory_bytes: int | None = None
+
+
+class Machine(Stored):
+    cpu: str = ""
+    cores: int = 0
+    memory_bytes: int = 0
+    gpus: list[Gpu] = []
+    driver: str | None = None
+    system: str = ""
+    python: str = ""
+
+
+class PlannedCell(Stored):
+    cell: str
+    arm: str
+    concurrency: int | None = None
+    batch_size: int | None = None
+    request_rate: float | None = None
+    asked_input_tokens: int | None = None
+    asked_output_tokens: int | None = None
+
+    @classmethod
+    def of(cls, arm: str, point: Point) -> Self:
+        return cls.model_validate({"cell": point.cell_of(arm), "arm": arm} | point.columns())
+
+
+class PromptBlock(Stored):
+    """A range of prompt numbers, and the running servers that have already been sent them."""
+
+    start: int
+    end: int
+    servers: list[str] = []
+
+
+class Manifest(Stored):
+    """run.json"""
+
+    format_version: int = FORMAT_VERSION
+    origin: Literal["measured", "imported", "combined"]
+    enginelab: str = ""
+    created: str = ""
+    resumed: str | None = None
+    parameters: dict[str, Any] = Field(validation_alias="study", serialization_alias="study")
+    title: str = ""
+    seed: int | None = None
+    repeats: int | None = None
+    forces_length: bool = False
+    tokenizer: str | None = None
+    conditions: dict[str, Any] = {}  # what a resumed run must keep
+    machine: Machine = Machine()
+    arms: dict[str, dict[str, Any]]  # each arm's settings, with what it inherited
+    cells: list[PlannedCell]
+    revisions: dict[str, str] = {}
+    prompt_blocks: dict[str, list[PromptBlock]] = {}
+    cluster_hardware: str | None = None
+    notes: list[str] = []
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if strays := {cell.arm for cell in self.cells} - self.arms.keys():
+            raise ValueError(f"it has cells of '{strays.pop()}', which is not among its arms")
+        _ = self.study
+        return self
+
+    @property
+    def study(self) -> Study:
+        """The study's keys, without its arms and headers, which a published copy has altered."""
+        kept = self.parameters.keys() & StudyKeys.model_fields.keys() - {"headers", "out"}
+        keys = StudyKeys.model_validate({key: self.parameters[key] for key in kept} | {"arms": {}})
+        return Study.model_construct(**dict(keys))
+
+
+class ProbeAnswer(Stored):
+    prompt: str
+    expected: str
+    text: str
+
+
+class ProbeResult(Stored):
+    """None marks what the probe did not or could not find out."""
+
+    refused_fields: list[str] = []
+    ttft_ms: float | None = None
+    tpot_ms: float | None = None
+    usage: bool | None = None
+    forces_length: bool | None = None
+    longest_prompt_tokens: int | None = None
+    reuses_prefix: bool | None = None
+    answers: list[ProbeAnswer] | None = None
+
+
+class Launch(Stored):
+    """One start of an engine, one visit to a running server, or one imported result."""
+
+    id: str
+    arm: str
+    started: str | None = None
+    notes: list[str] = []
+    host: str | None = None
+    api: str | None = None
+    command: str | None = None
+    runtime: str | None = None
+    image: str | None = None
+    digest: str | None = None
+    package: str | None = None
+    revision: str | None = None
+    format: str | None = None
+    config: dict[str, Any] | None = Field(
+        default=None, validation_alias="model_config", serialization_alias="model_config"
+    )
+    gguf_bytes: int | None = None
+    sequences: int | None = None
+    slot_tokens: int | None = None
+    machine: Machine | None = None
+    gpus: list[int] | None = None
+    gpu_in_use: str | None = None
+    ready_s: float | None = None
+    probe: ProbeResult | None = None
+    version: str | None = None
+    took_s: float = 0
+    error: str | None = None
+    log_tail: str | None = None
+    log_facts: dict[str, str] = {}
+    tool: str | None = None  # that measured an imported result
+    file: str | None = None
+
+
+class SessionStats(Stored):
+    users: int
+    working_set_tokens: int
+    cut_short: bool = False
+
+
+class TrialMetadata(Stored):
+    cell: str
+    arm: str
+    repeat: int
+    started: str | None = None
+    launch: str | None = None
+    first_prompt: int | None = None
+    took_s: float = 0
+    succeeded: int = 0
+    failed: int = 0
+    processes: int | None = None
+    strain: LoopStats | None = None
+    samples: list[dict[str, int | float]] = []
+    energy_j: float | None = None
+    gpu_shared: bool = False
+    halted: str | None = None  # why the trial ended early
+    sessions: SessionStats | None = None
+    meets_slo: bool | None = None
+    summary: dict[str, float | None] | None = None  # of an imported file that holds no requests
+    window_s: float | None = None  # of an imported file that does not say when each request was sent

@@ -1,0 +1,119 @@
+"""Every key of a study: its type, its default, and whether a resumed run may change it."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from enginelab.common.errors import InputError
+from enginelab.common.strict import Role, Strict
+from enginelab.common.text import unknown
+from enginelab.common.values import Amount, Amounts, Count, Counts, Lower, Name, Seconds, Spread, Whole
+from enginelab.sizing.gpus import find_gpu
+from enginelab.study.arm import Arm, SharedKeys
+from enginelab.study.kinds import KINDS, SWEEP, Kind
+from enginelab.study.sessions import Sessions
+
+MAX_IMAGE_SIDE = 8192
+PERCENTILES = (50, 90, 95, 99)
+LATENCIES = ("ttft", "tpot", "latency")
+SLO_KEYS = [f"{metric}_p{percentile}_ms" for metric in LATENCIES for percentile in PERCENTILES]
+MAY_CHANGE, FILE, GENERATED = Role.MAY_CHANGE, Role.FILE, Role.GENERATED
+
+
+@dataclass(frozen=True)
+class OnlyFor:
+    """Marks a key that belongs to one notebook. A study for any other refuses it."""
+
+    notebook: str
+
+
+def _known_gpu(name: str) -> str:
+    try:
+        return find_gpu(name).name
+    except InputError as fault:
+        raise ValueError(fault) from None
+
+
+class Images(Strict):
+    """Synthetic images, sent with each request."""
+
+    count: Annotated[Count, Field(le=64)] = 1
+    width: Annotated[Count, Field(le=MAX_IMAGE_SIDE)] = 100
+    height: Annotated[Count, Field(le=MAX_IMAGE_SIDE)] = 100
+    width_stddev: Spread = 0
+    height_stddev: Spread = 0
+    format: Annotated[Literal["png", "jpeg"], Lower] = "png"
+
+
+class StudyKeys(SharedKeys):
+    notebook: Annotated[Name, MAY_CHANGE] = "engine_comparison"
+    name: Annotated[Name | None, MAY_CHANGE] = None
+    out: Annotated[Name | None, MAY_CHANGE] = None
+    arms: Annotated[dict[Name, Arm], MAY_CHANGE]  # each arm's own settings are compared instead
+    baseline: Annotated[Name | None, MAY_CHANGE] = None
+
+    concurrency: Annotated[Counts | None, MAY_CHANGE] = None
+    batch_size: Annotated[Counts | None, MAY_CHANGE] = None
+    request_rate: Annotated[Amounts | None, MAY_CHANGE] = None
+    arrival: Annotated[Literal["constant", "poisson", "gamma"], Lower, GENERATED] = "poisson"
+    burstiness: Amount = 1.0
+    stagger: bool = True
+    input_tokens: Annotated[Counts | None, MAY_CHANGE, GENERATED] = None
+    output_tokens: Annotated[Counts | None, MAY_CHANGE, GENERATED] = None
+    input_tokens_stddev: Annotated[Spread, GENERATED] = 0
+    output_tokens_stddev: Annotated[Spread, GENERATED] = 0
+    images: Annotated[Images | None, GENERATED] = None
+    input_file: Annotated[Name | None, FILE, GENERATED] = None
+    unique_prompts: bool = False
+    force_length: bool | None = None
+    streaming: bool = True
+    tokenizer: Name | None = None
+    seed: Annotated[Whole | None, MAY_CHANGE] = None  # it may be left out, and the run's own is then kept
+
+    users: Annotated[Count | None, MAY_CHANGE, OnlyFor("capacity")] = None
+    max_users: Annotated[Count | None, MAY_CHANGE, OnlyFor("capacity")] = None
+    sessions: Sessions = Sessions()
+    trace: Annotated[Name | None, FILE] = None
+    time_budget: Annotated[Seconds | None, MAY_CHANGE, OnlyFor("capacity")] = None
+
+    requests: Count | None = None
+    duration_s: Seconds | None = None
+    warmup_requests: Whole | None = None
+    repeats: Annotated[Count, MAY_CHANGE] = 3
+    relaunch: Annotated[bool, MAY_CHANGE] = True
+    smoke: bool = False
+    cluster: Annotated[Name | None, MAY_CHANGE] = None
+    client_processes: Annotated[Annotated[Count, Field(le=256)] | None, MAY_CHANGE] = None
+    timeout_s: Annotated[Seconds, MAY_CHANGE] = 600
+    startup_timeout_s: Annotated[Seconds, MAY_CHANGE] = 1800
+
+    slo: Annotated[dict[str, Amount], MAY_CHANGE] = {}
+    margin_percent: Annotated[Spread, MAY_CHANGE] = 2.0
+    gpu_price_per_hour: Annotated[Amount | None, MAY_CHANGE] = None
+    plan_gpu: Annotated[Annotated[Name, AfterValidator(_known_gpu)] | None, MAY_CHANGE] = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_unset(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {
+            key: value for key, value in given.items() if value is not None or key not in cls.model_fields
+        }
+
+    @field_validator("slo")
+    @classmethod
+    def _known_limits(cls, slo: dict[str, float]) -> dict[str, float]:
+        for key in slo.keys() - SLO_KEYS:
+            raise ValueError(unknown("limit", key, SLO_KEYS))
+        return slo
+
+    @property
+    def kind(self) -> Kind:
+        """A study that names a notebook of the user's own is a sweep."""
+        return KINDS.get(self.notebook, SWEEP)
+
+    @property
+    def has_sessions(self) -> bool:
+        return self.kind.has_sessions

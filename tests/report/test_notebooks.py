@@ -1,0 +1,242 @@
+"""Every notebook through papermill, and the reports and site that come of them."""
+
+import base64
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import nbformat
+import pytest
+
+from enginelab import load_run, show
+from enginelab.analysis.comparison import combine
+from enginelab.analysis.kinds import decide
+from enginelab.common import resources
+from enginelab.notebook import study_of
+from enginelab.report.panels import View
+from enginelab.report.site import write_index
+from enginelab.store.importers.run import import_results
+from enginelab.study.report_studies import REPORT_STUDIES
+from enginelab.study.schema import Study
+from helpers import DATA, cli, measure, saved, study, throughput_verdict
+from made_up import sweep
+
+HOSTILE = "<script>alert(1)</script> $x^$ {a} `b`"
+
+
+def papermill(name, tmp_path, *words):
+    env = os.environ | {"JUPYTER_PREFER_ENV_PATH": "1"}
+    command = [sys.executable, "-m", "papermill", resources.notebooks()[name], tmp_path / "out.ipynb", *words]
+    return subprocess.run(command, capture_output=True, text=True, env=env, timeout=300)
+
+
+def assert_self_contained(html):
+    assert not re.search(r"<(script|iframe)|(src|href)=\"(?!data:)|url\(|@import", html)
+
+
+@pytest.mark.parametrize("name", resources.notebooks())
+def test_a_notebook_is_clean_and_offers_every_key(name):
+    cells = nbformat.read(resources.notebooks()[name], as_version=4).cells
+    (parameters,) = [cell.source for cell in cells if "parameters" in cell.metadata.get("tags", ())]
+    keys = (
+        REPORT_STUDIES[name].model_fields.keys()
+        if name in REPORT_STUDIES
+        else Study.model_fields.keys() | {"study", "stored_run"}
+    )
+    assert set(re.findall(r"^(\w+) =", parameters, re.MULTILINE)) == keys
+    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
+
+
+def test_a_notebooks_variables_override_its_default_study():
+    parsed = study_of({"repeats": 1, "concurrency": "2,8", "model": None, "np": object()})
+    assert (parsed.title, parsed.rounds, parsed.levels, len(parsed.arms)) == ("cpu-quickstart", 1, [2, 8], 3)
+
+
+def test_plain_papermill_stores_a_run_that_report_and_run_take_up(serve, out, tmp_path):
+    fake = serve(refuse_every=9, refusal=(503, HOSTILE))
+    file = saved(
+        study(out, {HOSTILE: fake, "_b": serve()}, concurrency=[1, 2], repeats=2, slo={"ttft_p95_ms": 900}),
+        tmp_path,
+    )
+    done = papermill("engine_comparison", tmp_path, "-f", file)
+    assert done.returncode == 0, done.stderr
+    assert " remaining]" in done.stderr
+    assert "<progress" in (tmp_path / "out.ipynb").read_text()
+    sent = len(fake.seen)
+    cli("run", file)
+    assert (len(fake.seen), len(load_run(out).requests)) == (sent, 48)
+    html = (out / "report.html").read_text()
+    assert_self_contained(html)
+    assert "&lt;script&gt;" in html
+    assert (
+        html.index('class="headline"')
+        < html.index("<img")
+        < html.index('<h2 id="Checks')
+        < html.index('<h2 id="Provenance')
+    )
+    assert "show." not in html
+    assert nbformat.read(out / "notebook.ipynb", as_version=4).metadata.papermill.parameters["repeats"] == 2
+
+
+def test_plain_papermill_refuses_a_misspelled_key(tmp_path):
+    done = papermill("engine_comparison", tmp_path, "-p", "concurency", "4")
+    assert done.returncode
+    assert "did you mean 'concurrency'" in done.stderr
+
+
+def test_the_decode_grid(serve, out, tmp_path):
+    arms = {"slow": serve(gap_s=0.004), "fast": serve(gap_s=0.001)}
+    keys = {
+        "notebook": "decode_grid",
+        "batch_size": [1, 3],
+        "output_tokens": [6, 12],
+        "requests": 1,
+        "repeats": 2,
+        "baseline": "slow",
+    }
+    cli("run", saved(study(out, arms, **keys), tmp_path))
+    assert 'alt="speed-up over slow of fast"' in (out / "report.html").read_text()
+    assert list(load_run(out).cells["requests"]) == [2, 6, 2, 6] * 2
+    assert load_run(out).cells["decode_tokens_per_s"].notna().all()
+
+
+def test_runs_are_compared_and_their_differences_named(tmp_path):
+    old = sweep(
+        tmp_path / "old",
+        {"v": 20},
+        gpus={"v": "A100"},
+        arm={"v": {"engine": "vllm"}},
+        launch={"version": "0.1"},
+    )
+    new = sweep(
+        tmp_path / "new",
+        {"v": 10},
+        gpus={"v": "H100"},
+        arm={"v": {"engine": "vllm", "kv_dtype": "fp8"}},
+        launch={"version": "0.2"},
+    )
+    run = combine([old, new])
+    assert throughput_verdict(run)["winner"] == "v (new)"
+    assert list(run.differences.index) == ["Hardware", "Engines", "arms.v.kv_dtype"]
+    assert "The runs differ in hardware" in decide(run).caveats[-1]
+    cli("import", *(DATA / "peer-results").iterdir(), "--out", tmp_path / "theirs")
+    cli("report", old, new, tmp_path / "theirs", "--out", tmp_path / "all.html")
+    assert "(imported)" in (tmp_path / "all.html").read_text()
+
+
+def test_runs_of_unequal_work_are_not_ranked_against_each_other(tmp_path):
+    run = combine([sweep(tmp_path / "a", {"v": 10}), sweep(tmp_path / "b", {"v": 10}, tokens=100)])
+    assert throughput_verdict(run)["outcome"] == "not_comparable"
+
+
+@pytest.mark.parametrize("kind", ["nothing", "summary", "all failed"])
+def test_every_view_copes_with_little_to_show(out, kind):
+    if kind == "nothing":
+        measure(study(out, {"a": {"url": "127.0.0.1:1"}}))
+    elif kind == "summary":
+        list(import_results([DATA / "peer-results" / "aiperf-0.13-c16.json"], out, []))
+    else:
+        sweep(out, {"a": 10}, levels=[1], failing=[("a", 1)])
+    run = load_run(out)
+    for name in set(show.__all__) - {"plan", "capacity", "cache_cliff", "grid_table"}:
+        view = getattr(show, name)(run)
+        assert getattr(view, "parts", None) or view.markup, name
+
+
+def test_the_timelines_panels_fill_their_figure(monkeypatch):
+    shares = []
+
+    def measure_panels(view, figure, alt):
+        figure.draw_without_rendering()
+        shares.append(sum(axes.get_position().height for axes in figure.axes))
+
+    monkeypatch.setattr(View, "add", measure_panels)
+    show.timeline(load_run(resources.data_dir() / "example-run"))
+    assert len(shares) == 3
+    assert min(shares) > 0.7
+
+
+def test_publishing_leaves_out_what_is_private(serve, out, tmp_path):
+    (file := tmp_path / "input.jsonl").write_text('{"text": "my private question"}')
+    fake = serve(refuse_every=9, refusal=(500, "failed on: my private question"))
+    measure(
+        study(
+            out,
+            {"a": fake},
+            input_tokens=None,
+            input_file=str(file),
+            requests=10,
+            headers={"X-Team": "private"},
+        )
+    )
+    manifest = (
+        (out / "run.json")
+        .read_text()
+        .replace("127.0.0.1", "gpu7.private.example")
+        .replace('"fake"', '"/home/private/fake"')
+    )
+    (out / "run.json").write_text(manifest)
+
+    def published(*flags):
+        cli("publish", out, "--out", tmp_path / "site", *flags)
+        (page,) = [path for path in (tmp_path / "site").glob("*.html") if path.name != "index.html"]
+        assert f'href="{page.name}"' in (tmp_path / "site" / "index.html").read_text()
+        tables = re.findall(r"data:text/csv;base64,([^\"]+)", page.read_text())
+        return re.sub(r'src="[^"]+"', "", page.read_text()) + "".join(
+            base64.b64decode(each).decode() for each in tables
+        )
+
+    assert "private" not in published()
+    assert "my private question" in published("--keep-private")
+
+
+def test_the_index_keeps_pages_that_an_earlier_release_published(tmp_path):
+    (tmp_path / "old #1.html").write_text(
+        '<h1>a &lt;b&gt;</h1><p class="note">About</p><p class="headline"><strong>Run a.</strong></p>'
+    )
+    (tmp_path / "notes.html").write_text("<h1>Not a report</h1>")
+    write_index(tmp_path)
+    index = (tmp_path / "index.html").read_text()
+    assert '<a href="old%20%231.html">a &lt;b&gt;</a></h2><p>Run a.</p><p class="note">About</p>' in index
+    assert "Not a report" not in index
+
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+MEASURE = """<iframe src="report.html" style="width:%dpx" onload="const page = this.contentDocument;
+document.title = JSON.stringify([page.documentElement.scrollWidth - page.documentElement.clientWidth,
+  [...page.images].filter(each => each.naturalWidth).length,
+  page.querySelector('.headline').offsetTop])"></iframe>"""
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="there is no Chromium to lay the report out")
+def test_twelve_arms_with_half_failed_fit_a_phone_and_a_laptop(out):
+    paces = {f"an-engine-with-a-long-name-{number}": 10 + number for number in range(12)}
+    cli(
+        "report",
+        sweep(
+            out,
+            paces,
+            levels=(1, 8),
+            failing=[(name, users) for name in list(paces)[::2] for users in (1, 8)],
+        ),
+    )
+    for width in (375, 1280):
+        (out / "frame.html").write_text(MEASURE % width)
+        flags = (
+            "--headless --disable-gpu --no-first-run --disable-background-networking "
+            "--disable-component-update --disable-sync"
+        )
+        flags += " --allow-file-access-from-files --dump-dom" + " --no-sandbox" * (os.getuid() == 0)
+        command = [
+            CHROMIUM,
+            *flags.split(),
+            f"--user-data-dir={out / 'browser'}",
+            (out / "frame.html").as_uri(),
+        ]
+        dom = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+        overflow_px, images, answer_px = json.loads(re.search(r"<title>(.*)</title>", dom)[1])
+        assert (overflow_px, images) == (0, (out / "report.html").read_text().count("<img"))
+        assert answer_px < 300

@@ -1,0 +1,118 @@
+"""Running again: nothing lost, nothing doubled, and no change that would invalidate what is stored."""
+
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from enginelab import InputError, load_run
+from enginelab.store.directory import RunDirectory
+from helpers import (
+    ENGINELAB,
+    cell,
+    cli,
+    fake_engine,
+    measure,
+    processes_naming,
+    saved,
+    study,
+    trials_in,
+    wait_for,
+)
+
+
+def contents(out):
+    return {path.name: path.read_bytes() for path in trials_in(out)}
+
+
+def test_more_arms_loads_and_repeats_resume(serve, out):
+    one, other = serve(), serve()
+    seed = measure(study(out, {"a": one})).manifest.seed
+    before = contents(out)
+    run = measure(study(out, {"a": one, "b": other}, concurrency=[1, 2], repeats=2, slo={"ttft_p95_ms": 900}))
+    assert contents(out).items() > before.items()
+    assert (run.manifest.seed, list(run.cells["requests"])) == (seed, [12] * 4)
+    assert sorted(one.prompts(10)) == sorted(other.prompts(10))
+    sent = len(one.seen)
+    assert len(measure(study(out, {"a": one})).cells) == 4
+    assert len(one.seen) == sent
+
+
+def test_each_new_run_has_a_new_seed_unless_given(serve, tmp_path):
+    fakes = [serve() for _ in range(4)]
+    for number, (fake, seed) in enumerate(zip(fakes, (None, None, 5, 5), strict=True)):
+        measure(study(tmp_path / str(number), {"a": fake}, seed=seed))
+    assert fakes[0].prompts(10) != fakes[1].prompts(10)
+    assert fakes[2].prompts(10) == fakes[3].prompts(10)
+
+
+@pytest.mark.parametrize("broken", [{"url": "127.0.0.1:1"}, None])
+def test_an_arm_with_no_results_can_be_mended(serve, out, broken):
+    good = serve()
+    run = measure(study(out, {"a": good, "b": broken or serve(refuse_every=1)}))
+    assert cell(run, "b")["error"]
+    assert list(measure(study(out, {"a": good, "b": serve()})).cells["requests"]) == [6, 6]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"model": "other"},
+        {"requests": 7},
+        {"seed": 1 << 40},
+        {"batch_size": 1},
+        {"extra_body": {"top_k": 1}},
+        {"streaming": False},
+    ],
+)
+def test_a_change_that_would_invalidate_cells_is_refused(serve, out, change):
+    measure(study(out, {"a": (fake := serve())}))
+    before = contents(out), (out / "run.json").read_bytes()
+    with pytest.raises(InputError, match="would invalidate"):
+        measure(study(out, {"a": fake}, **change))
+    assert (contents(out), (out / "run.json").read_bytes()) == before
+
+
+def test_a_second_runner_is_refused(serve, out, tmp_path):
+    with RunDirectory(out).locked():
+        assert "another runner" in cli("run", saved(study(out, {"a": serve()}), tmp_path), status=2).stderr
+
+
+def test_a_smoke_test_and_a_real_run_never_mix(serve, out):
+    parameters = study(out, {"a": serve()}, concurrency=[4, 8], repeats=2)
+    assert len(measure(parameters | {"smoke": True}).requests) == 2
+    assert len(measure(parameters).requests) == 24
+    assert measure(parameters | {"smoke": True}).path == out / "smoke"
+    assert len(load_run(out).requests) == 24
+
+
+@pytest.mark.parametrize(
+    ("victim", "number", "status"),
+    [
+        ("runner", signal.SIGINT, 130),
+        ("runner", signal.SIGKILL, -9),
+        ("ipykernel", signal.SIGKILL, 1),
+        ("runner.child", signal.SIGKILL, 1),
+    ],
+)
+def test_however_it_ends_no_engine_stays_and_it_resumes(checkpoint, out, tmp_path, victim, number, status):
+    parameters = study(out, {"a": fake_engine(ttft_s=0.3)}, model=checkpoint, concurrency=[6, 1, 3])
+    with subprocess.Popen(
+        [*ENGINELAB, "run", saved(parameters, tmp_path)], stderr=subprocess.DEVNULL
+    ) as runner:
+        wait_for(lambda: trials_in(out))
+        family = psutil.Process(runner.pid).children(recursive=True)
+        assert processes_naming(checkpoint)
+        target = (
+            runner
+            if victim == "runner"
+            else next(each for each in family if victim in " ".join(each.cmdline()))
+        )
+        target.send_signal(number)
+        assert runner.wait(60) == status
+    wait_for(lambda: not any(each.is_running() and each.status() != "zombie" for each in family), 30)
+    assert not (out / "report.html").exists()
+    before = contents(out)
+    assert list(measure(parameters).cells["requests"]) == [6, 6, 6]
+    assert contents(out).items() > before.items()
