@@ -46,4 +46,5 @@ dependencies:
   - pip
   - pip:
       - import-linter>=2.6
+      - playwright>=1.50
       - -e .

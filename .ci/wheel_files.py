@@ -12,7 +12,7 @@ PATTERNS = (
     "notebooks/*.ipynb",
     "notebooks/studies/*.yaml",
     "data/published/*.yaml",
-    "data/example-run/**/*.*",
+    "data/example*-run/**/*.*",
 )
 
 

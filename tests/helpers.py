@@ -1,6 +1,8 @@
 """Ways to run the product from a test."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 import time
@@ -25,6 +27,7 @@ LLAMA_8B = {
     "num_key_value_heads": 8,
     "vocab_size": 128256,
 }
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 TINY = {"model": "fake", "input_tokens": 40, "output_tokens": 10, "requests": 6, "repeats": 1}
 
 
@@ -53,6 +56,13 @@ def cli(*words, status=0, **options):
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done
+
+
+def copy_of_checkout(folder):
+    """A checkout whose notebooks a test may save over, and the environment that runs it."""
+    for part in ("lib", "notebooks", "data"):
+        shutil.copytree(ROOT / part, folder / "checkout" / part)
+    return folder / "checkout", os.environ | {"PYTHONPATH": str(folder / "checkout" / "lib")}
 
 
 def fake_engine(**options):

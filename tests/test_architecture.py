@@ -12,7 +12,6 @@ from enginelab import InputError, load_run
 from enginelab.analysis import verdicts
 from enginelab.analysis.answer import Answer
 from enginelab.analysis.kinds import decide
-from enginelab.common import resources
 from enginelab.engines import ENGINES
 from enginelab.runner.dry_run import describe
 from enginelab.runner.kinds import Scheduler
@@ -67,7 +66,6 @@ def test_a_new_kind_is_two_modules_and_a_row(serve, out, monkeypatch):
     monkeypatch.setitem(sys.modules, "enginelab.runner.kinds.once", SimpleNamespace(SCHEDULER=scheduler))
     monkeypatch.setitem(sys.modules, "enginelab.analysis.kinds.once", SimpleNamespace(conclude=conclude))
     monkeypatch.setitem(KINDS, "once", Kind("once", "a single trial"))
-    monkeypatch.setattr(resources, "notebooks", lambda: {"once": None})
     parameters = study(out, {"a": serve()}, notebook="once", repeats=3)
     assert decide(measure(parameters)).headline == "1 trial ran."
     assert describe(Study.parse(parameters)).endswith("# One.")

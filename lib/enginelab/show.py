@@ -1,31 +1,7 @@
-"""What the notebooks show. Each function takes a run, and returns something that Jupyter displays."""
+"""What the notebooks show. Each function takes a run and returns a view, which Jupyter displays.
 
-from enginelab.report.capacity import cache_cliff, capacity, plan
-from enginelab.report.curves import energy, frontier, goodput, latency, throughput
-from enginelab.report.grid import grid_table, heat_maps, speedups
-from enginelab.report.request_figures import distributions, timeline
-from enginelab.report.summary import answer, differences, provenance
-from enginelab.report.tables import checks, profile, results, verdicts
+A view's `figures` are matplotlib Figures, to restyle or save, and its `data` is the DataFrame behind them.
+"""
 
-__all__ = [
-    "answer",
-    "cache_cliff",
-    "capacity",
-    "checks",
-    "differences",
-    "distributions",
-    "energy",
-    "frontier",
-    "goodput",
-    "grid_table",
-    "heat_maps",
-    "latency",
-    "plan",
-    "profile",
-    "provenance",
-    "results",
-    "speedups",
-    "throughput",
-    "timeline",
-    "verdicts",
-]
+from enginelab.report.views import *  # noqa: F403
+from enginelab.report.views import __all__ as __all__

@@ -11,17 +11,26 @@ import sys
 import nbformat
 import pytest
 
-from enginelab import load_run, show
+from enginelab import load_run
 from enginelab.analysis.comparison import combine
 from enginelab.analysis.kinds import decide
 from enginelab.common import resources
 from enginelab.notebook import study_of
-from enginelab.report.panels import View
+from enginelab.report import layouts
 from enginelab.report.site import write_index
-from enginelab.store.importers.run import import_results
 from enginelab.study.report_studies import REPORT_STUDIES
 from enginelab.study.schema import Study
-from helpers import DATA, cli, measure, saved, study, throughput_verdict
+from helpers import (
+    CHROMIUM,
+    DATA,
+    ENGINELAB,
+    cli,
+    copy_of_checkout,
+    measure,
+    saved,
+    study,
+    throughput_verdict,
+)
 from made_up import sweep
 
 HOSTILE = "<script>alert(1)</script> $x^$ {a} `b`"
@@ -37,17 +46,115 @@ def assert_self_contained(html):
     assert not re.search(r"<(script|iframe)|(src|href)=\"(?!data:)|url\(|@import", html)
 
 
+def tagged(notebook, tag):
+    return [cell for cell in notebook.cells if tag in cell.metadata.get("tags", ())]
+
+
 @pytest.mark.parametrize("name", resources.notebooks())
-def test_a_notebook_is_clean_and_offers_every_key(name):
-    cells = nbformat.read(resources.notebooks()[name], as_version=4).cells
-    (parameters,) = [cell.source for cell in cells if "parameters" in cell.metadata.get("tags", ())]
-    keys = (
-        REPORT_STUDIES[name].model_fields.keys()
-        if name in REPORT_STUDIES
-        else Study.model_fields.keys() | {"study", "stored_run"}
+def test_a_notebook_is_clean_and_each_parameter_has_an_example(name):
+    notebook = nbformat.read(resources.notebooks()[name], as_version=4)
+    (parameters,) = tagged(notebook, "parameters")
+    _, *lines = parameters.source.splitlines()
+    known = REPORT_STUDIES.get(name, Study).model_fields.keys() | {"study", "stored_run"}
+    assert len(lines) <= 13
+    assert [
+        line for line in lines if line.split()[0] not in known or not re.search(r'# .*(such as|")', line)
+    ] == []
+    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
+
+
+@pytest.mark.parametrize("name", sorted(resources.notebooks().keys() - {"start_here"}))
+def test_a_notebook_shows_what_its_report_shows(name):
+    notebook = nbformat.read(resources.notebooks()[name], as_version=4)
+    shown = [cell.source for cell in notebook.cells if cell not in tagged(notebook, "workbench")]
+    assert shown == [cell.source for cell in layouts.report_cells(name)]
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("decode_grid", ["-p", "stored_run", "example-decode"]),
+        ("capacity", ["-p", "stored_run", "example-capacity"]),
+        ("compare_runs", ["-y", "{runs: [example, example-decode], slo: {ttft_p95_ms: 500}}"]),
+        ("published_claims", []),
+    ],
+)
+def test_a_notebook_reads_a_bundled_run_and_its_worked_cells_give_tables(name, words, tmp_path):
+    done = papermill(name, tmp_path, *words)
+    assert done.returncode == 0, done.stderr
+    cells = nbformat.read(tmp_path / "out.ipynb", as_version=4).cells
+    worked = [cell for cell in cells if cell.cell_type == "code" and cell.id.startswith("explore")]
+    assert [["<td>" in output.data["text/html"] for output in cell.outputs] for cell in worked] in (
+        [[True]] * 2,
+        [[True]] * 3,
     )
-    assert set(re.findall(r"^(\w+) =", parameters, re.MULTILINE)) == keys
-    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("engine_comparison", {}),
+        ("endpoint_profile", {}),
+        ("decode_grid", {"batch_size": 2}),
+        (
+            "capacity",
+            {
+                "input_tokens": None,
+                "output_tokens": None,
+                "requests": None,
+                "users": 2,
+                "context": "64k",
+                "slo": {"ttft_p95_ms": 9},
+            },
+        ),
+    ],
+)
+def test_headless_a_failed_run_reaches_the_last_cell_and_then_fails(name, keys, out, tmp_path):
+    done = papermill(
+        name, tmp_path, "-f", saved(study(out, {"gone": {"url": "127.0.0.1:1"}}, **keys), tmp_path)
+    )
+    *others, last = [
+        cell for cell in nbformat.read(tmp_path / "out.ipynb", as_version=4).cells if cell.cell_type == "code"
+    ]
+    assert done.returncode == 1
+    assert all(cell.metadata.papermill.status == "completed" for cell in others)
+    assert "gone: cannot connect" in last.outputs[0].evalue
+
+
+def edited(path, parameters, scratch):
+    notebook = nbformat.read(path, as_version=4)
+    tagged(notebook, "parameters")[0].source += f"\n{parameters}"
+    notebook.cells.append(nbformat.v4.new_code_cell(scratch))
+    nbformat.write(notebook, path)
+    return path
+
+
+def test_saving_a_notebook_changes_no_command_unless_it_is_named(serve, out, tmp_path):
+    root, env = copy_of_checkout(tmp_path)
+    parameters = 'stored_run = "example"\nslo = {"ttft_p95_ms": 777}\nrepeats = 9'
+    mine = edited(root / "notebooks" / "engine_comparison.ipynb", parameters, 'print("my", "scratch")')
+    file, site = saved(study(out, {"a": serve()}), tmp_path), tmp_path / "site"
+
+    def page(*words):
+        said = cli(*words, cwd=root, env=env).stderr
+        html = (next(site.glob("fake-*.html")) if "publish" in words else out / "report.html").read_text()
+        assert len(load_run(out).requests) == 6
+        return "ollama" in html, "my scratch" in html, "≤ 777 ms" in html, "cannot apply" in said
+
+    for command in (["run", file], ["report", out], ["publish", out, "--out", site]):
+        assert page(*command) == (False, False, False, False)
+        assert page(*command, "--notebook", mine) == (False, True, command[0] != "run", True)
+
+
+def test_a_fault_in_the_users_notebook_costs_no_measurement(serve, out, tmp_path):
+    mine = edited(shutil.copy(resources.notebooks()["endpoint_profile"], tmp_path), "", "1 / 0")
+    file = saved(study(out, {"a": serve()}), tmp_path)
+    nbformat.write(nbformat.v4.new_notebook(), bare := tmp_path / "bare.ipynb")
+    for unusable, said in ((file, "is not a Jupyter notebook"), (bare, "no cell tagged `parameters`")):
+        assert said in cli("run", file, "--notebook", unusable, status=2).stderr
+    assert not out.exists()
+    done = subprocess.run([*ENGINELAB, "run", file, "--notebook", mine], capture_output=True, text=True)
+    assert (done.returncode, "ZeroDivisionError" in done.stderr, len(load_run(out).requests)) == (1, True, 6)
 
 
 def test_a_notebooks_variables_override_its_default_study():
@@ -64,6 +171,8 @@ def test_plain_papermill_stores_a_run_that_report_and_run_take_up(serve, out, tm
     done = papermill("engine_comparison", tmp_path, "-f", file)
     assert done.returncode == 0, done.stderr
     assert " remaining]" in done.stderr
+    assert "This measures 8 trials. It needs no download." in done.stderr
+    assert f"The run is stored in `{out}`" in done.stderr
     assert "<progress" in (tmp_path / "out.ipynb").read_text()
     sent = len(fake.seen)
     cli("run", file)
@@ -132,33 +241,6 @@ def test_runs_of_unequal_work_are_not_ranked_against_each_other(tmp_path):
     assert throughput_verdict(run)["outcome"] == "not_comparable"
 
 
-@pytest.mark.parametrize("kind", ["nothing", "summary", "all failed"])
-def test_every_view_copes_with_little_to_show(out, kind):
-    if kind == "nothing":
-        measure(study(out, {"a": {"url": "127.0.0.1:1"}}))
-    elif kind == "summary":
-        list(import_results([DATA / "peer-results" / "aiperf-0.13-c16.json"], out, []))
-    else:
-        sweep(out, {"a": 10}, levels=[1], failing=[("a", 1)])
-    run = load_run(out)
-    for name in set(show.__all__) - {"plan", "capacity", "cache_cliff", "grid_table"}:
-        view = getattr(show, name)(run)
-        assert getattr(view, "parts", None) or view.markup, name
-
-
-def test_the_timelines_panels_fill_their_figure(monkeypatch):
-    shares = []
-
-    def measure_panels(view, figure, alt):
-        figure.draw_without_rendering()
-        shares.append(sum(axes.get_position().height for axes in figure.axes))
-
-    monkeypatch.setattr(View, "add", measure_panels)
-    show.timeline(load_run(resources.data_dir() / "example-run"))
-    assert len(shares) == 3
-    assert min(shares) > 0.7
-
-
 def test_publishing_leaves_out_what_is_private(serve, out, tmp_path):
     (file := tmp_path / "input.jsonl").write_text('{"text": "my private question"}')
     fake = serve(refuse_every=9, refusal=(500, "failed on: my private question"))
@@ -204,7 +286,6 @@ def test_the_index_keeps_pages_that_an_earlier_release_published(tmp_path):
     assert "Not a report" not in index
 
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 MEASURE = """<iframe src="report.html" style="width:%dpx" onload="const page = this.contentDocument;
 document.title = JSON.stringify([page.documentElement.scrollWidth - page.documentElement.clientWidth,
   [...page.images].filter(each => each.naturalWidth).length,

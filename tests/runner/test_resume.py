@@ -7,7 +7,12 @@ import psutil
 import pytest
 
 from enginelab import InputError, load_run
+from enginelab.common.errors import Interrupted
+from enginelab.runner.main import run_study
+from enginelab.serving.weights import hub
 from enginelab.store.directory import RunDirectory
+from enginelab.study.files import load_study
+from enginelab.study.schema import Study
 from helpers import (
     ENGINELAB,
     cell,
@@ -37,6 +42,40 @@ def test_more_arms_loads_and_repeats_resume(serve, out):
     sent = len(one.seen)
     assert len(measure(study(out, {"a": one})).cells) == 4
     assert len(one.seen) == sent
+
+
+def test_a_narrower_study_leaves_the_stored_one_whole(serve, out, tmp_path):
+    arms = {"a": serve(), "b": serve()}
+    whole = measure(study(out, arms, concurrency=[1, 2], repeats=2))
+    narrowed = measure(study(out, {"b": arms["b"]}, concurrency=2))
+    assert Study.parse(narrowed.manifest.parameters) == Study.parse(whole.manifest.parameters)
+    assert list(narrowed.arms) == ["a", "b"]
+    other = measure(study(out, {"c": serve()}, model="other", concurrency=[1, 2], repeats=2))
+    again = Study.parse(other.manifest.parameters).resolved_arms
+    assert {name: arm.given() for name, arm in again.items()} == other.manifest.arms
+
+
+def test_a_run_says_beforehand_what_it_lacks(out, tmp_path, monkeypatch):
+    monkeypatch.setenv("ENGINELAB_CACHE", str(tmp_path / "empty"))
+    monkeypatch.setattr(hub, "cached", lambda *_: None)
+    monkeypatch.setattr(
+        hub, "file_sizes", lambda *_: {"model.safetensors": 1 << 30, "onnx/model.safetensors": 1}
+    )
+
+    def stop_at_the_notice(update):
+        if update.is_notice:
+            raise Interrupted(update.text)
+
+    with pytest.raises(Interrupted) as notice:
+        run_study(load_study(None, {"out": str(out)}), stop_at_the_notice)
+    for words in (
+        "54 trials",
+        "ollama from conda-forge (about 25 MB)",
+        "Instruct (1.0 GiB)",
+        "the bundled run",
+    ):
+        assert words in str(notice.value)
+    assert not (tmp_path / "empty").exists()
 
 
 def test_each_new_run_has_a_new_seed_unless_given(serve, tmp_path):

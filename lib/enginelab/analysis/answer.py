@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from enginelab.analysis.run import Run
-from enginelab.common.text import join
+from enginelab.analysis.results import Results
+from enginelab.common.text import count, join
 from enginelab.store.metrics import label
 from enginelab.study.point import Point
 
@@ -28,7 +28,7 @@ def thin_percentiles(cells: Iterable[Mapping[Any, Any]], slo: Mapping[str, float
     return sorted({rank for cell in cells for rank in cell["few_samples"] if any(rank in key for key in slo)})
 
 
-def caveats(run: Run) -> list[str]:
+def caveats(run: Results) -> list[str]:
     faults: dict[str, list[str]] = {}
     for unranked, cells in run.cells[~run.cells["ranked"]].groupby("arm", sort=False):
         total = (run.cells["arm"] == unranked).sum()
@@ -60,4 +60,20 @@ def caveats(run: Run) -> list[str]:
     ):
         if len(distinct := dict.fromkeys(map(str, filter(None, values)))) > 1:
             lines.append(f"The arms use different {what}: {join(distinct)}.")
+    return lines
+
+
+def query_caveats(run: Results) -> list[str]:
+    """Say how `select` and `rejudge` made this answer differ from the stored run's."""
+    lines, stored = [], run.manifest.study
+    if run.query.cells is not None:
+        lines.append(f"This answer rests on {count(len(run.cells), 'selected cell')}, not on the whole run.")
+        if left_out := [name for name in run.stored_arms if name not in run.arms]:
+            lines[-1] += f" The selection leaves out {join(left_out)}."
+    if run.study.slo != stored.slo:
+        was = f"The study's own was {slo_text(stored.slo)}." if stored.slo else "The study had none."
+        lines.append(f"This SLO was chosen after measuring. {was}")
+    if run.study.margin_percent != stored.margin_percent:
+        was = f"The study's own margin was {stored.margin_percent:g}%."
+        lines.append(f"A lead under {run.study.margin_percent:g}% counts as a tie here. {was}")
     return lines

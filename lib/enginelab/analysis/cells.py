@@ -1,6 +1,7 @@
 """One cell's trials, reduced to its rows in the tables."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,12 +46,13 @@ def build_cell(
         launch = launches.get(trial.meta.launch or "") or Launch(id="", arm=arm.name)
         row |= {"host": launch.host, "gpus": launch.gpus, "hardware": hardware_of(launch)}
         figures = trial.meta.summary or summary.summarize(trial.columns, [trial.totals], study.slo)
-        cell.trial_rows.append(row | figures)
+        cell.trial_rows.append(row | figures | {"meets_slo": _meets_slo(figures, [trial], study.slo)})
     if any(trial.meta.summary is not None for trial in trials):
         _pool_imported(cell, trials)
     else:
         _pool(cell, trials, arm, manifest, study)
     row = cell.row
+    row["meets_slo"] = _meets_slo(row, trials, study.slo)
     for name in WITH_INTERVALS:
         repeats = (math.nan if each.get(name) is None else each[name] for each in cell.trial_rows)
         row[f"{name}_low"], row[f"{name}_high"] = interval(row.get(name, math.nan), repeats)
@@ -64,6 +66,20 @@ def build_cell(
         )
     _hold_against_hardware(cell, Point.of(planned), arm)
     return cell
+
+
+def _meets_slo(figures: Row, trials: list[TrialFigures], slo: Mapping[str, float]) -> bool | None:
+    """Whether the SLO was met, or None if there is none or the records cannot tell."""
+    if not slo:
+        return None
+    if any(trial.meta.summary is not None for trial in trials):  # an imported file with percentiles alone
+        values = [(figures.get(key) or math.nan, limit) for key, limit in slo.items()]
+        if any(value > limit for value, limit in values):
+            return False
+        return True if all(value <= limit for value, limit in values) and figures.get("failed") == 0 else None
+    # A trial that a stricter SLO ended early may have missed this one too, had it gone on.
+    is_cut_short = any(trial.meta.sessions and trial.meta.sessions.cut_short for trial in trials)
+    return None if is_cut_short and figures["meets_slo"] else figures["meets_slo"]
 
 
 def _pool(cell: Cell, trials: list[TrialFigures], arm: ArmRecord, manifest: Manifest, study: Study) -> None:

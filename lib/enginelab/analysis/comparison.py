@@ -3,16 +3,17 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from enginelab.analysis import fairness, verdicts
-from enginelab.analysis.run import Run, read_run, typed
+from enginelab.analysis.results import Query, Results, typed
+from enginelab.analysis.tables import StoredRun, derive
 from enginelab.common.errors import InputError
 from enginelab.common.text import join
-from enginelab.store.directory import RunDirectory
 from enginelab.store.records import Manifest
 from enginelab.study.point import COLUMNS
 
@@ -25,12 +26,25 @@ def _labels(paths: Sequence[Path]) -> list[str]:
     return labels if len(set(labels)) == len(labels) else [f"{name} #{n}" for n, name in enumerate(labels, 1)]
 
 
-def combine(paths: Sequence[Path]) -> Run:
+def combine(paths: Sequence[Path]) -> Results:
     """Join runs into one, adding each run's name to its arms. The first SLO among them judges all."""
     paths = [path.absolute() for path in paths]
-    studies = [RunDirectory(path).manifest().study for path in paths]
-    slo: dict[str, float] = next((study.slo for study in studies if study.slo), {})
-    runs = {label: read_run(path, slo) for label, path in zip(_labels(paths), paths, strict=True)}
+    return _derive(dict(zip(_labels(paths), map(StoredRun.read, paths), strict=True)), Query())
+
+
+def _derive(stored: dict[str, StoredRun], query: Query) -> Results:
+    studies = [each.manifest.study for each in stored.values()]
+    keys = {
+        "slo": next((study.slo for study in studies if study.slo), {}),
+        "margin_percent": studies[0].margin_percent,
+    }
+    runs = {}
+    for label, each in stored.items():
+        cells = frozenset(
+            cell for cell in each.planned if not query.cells or f"{cell} ({label})" in query.cells
+        )
+        if cells:
+            runs[label] = derive(each, Query(cells, {**keys, **query.keys}))
 
     def stacked(table: str) -> pd.DataFrame:
         frames: list[pd.DataFrame] = []
@@ -48,16 +62,22 @@ def combine(paths: Sequence[Path]) -> Run:
             f"The runs differ in {what}. They were not interleaved, "
             "so a gap may come from any of these, or from drift."
         )
-    keys = {"slo": slo, "margin_percent": studies[0].margin_percent}
     manifest = Manifest(origin="combined", title=join(runs), parameters=keys, arms={}, cells=[], notes=notes)
-    arms = {f"{name} ({label})": arm for label, run in runs.items() for name, arm in run.arms.items()}
-    tables = {name: stacked(name) for name in ("requests", "trials", "cells", "checks", "samples")}
-    return _with_equal_work(
-        Run(paths[0].parent, manifest, manifest.study, arms, differences=differing, **tables)
+    arms = {f"{name} ({label})": arm for label, each in stored.items() for name, arm in each.arms.items()}
+    results = Results(
+        next(iter(stored.values())).path.parent,
+        manifest,
+        manifest.study.model_copy(update=query.keys),
+        arms,
+        **{name: stacked(name) for name in ("requests", "trials", "cells", "checks", "samples")},
+        query=query,
+        derive=partial(_derive, stored),
+        differences=differing,
     )
+    return _with_equal_work(results)
 
 
-def _with_equal_work(run: Run) -> Run:
+def _with_equal_work(run: Results) -> Results:
     groups = verdicts.by_point(run.cells[run.cells["ranked"]]).values()
     flagged = {cell: flag for rows in groups for cell, flag in fairness.unequal_work(rows)}
     cells, checks = run.cells.to_dict("records"), run.checks.to_dict("records")
@@ -73,7 +93,7 @@ def _with_equal_work(run: Run) -> Run:
     return replace(run, cells=typed(pd.DataFrame(cells)), checks=typed(pd.DataFrame(checks)))
 
 
-def _conditions(run: Run) -> dict[str, Any]:
+def _conditions(run: Results) -> dict[str, Any]:
     def of_arms(values: Any) -> str:
         return ", ".join(dict.fromkeys(map(str, filter(None, values))))
 
@@ -100,7 +120,7 @@ def _conditions(run: Run) -> dict[str, Any]:
     return facts | {f"`{key}`": value for key, value in run.manifest.conditions.items()}
 
 
-def differences(runs: dict[str, Run]) -> pd.DataFrame:
+def differences(runs: dict[str, Results]) -> pd.DataFrame:
     """One row for each condition that is not the same in all, and one column for each run."""
     facts = {label: _conditions(run) for label, run in runs.items()}
     uses = Counter(name for run in runs.values() for name in run.arms)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from enginelab.analysis.run import Run
+from enginelab.analysis.results import Results
 
 STATISTICS = ("avg", "min", "max", "p99", "p90", "p75")
 _DISTRIBUTIONS = {
@@ -26,16 +26,23 @@ _TOTALS = {
 }
 
 
-def profile_table(run: Run, cell: Mapping[Any, Any]) -> pd.DataFrame:
-    """Statistics of a cell's successful requests, as text. A row that is wholly unknown is left out."""
+def profile_figures(run: Results, cell: Mapping[Any, Any]) -> pd.DataFrame:
+    """Statistics of a cell's successful requests. A metric that is wholly unknown is left out."""
     requests, rows = run.requests[(run.requests["cell"] == cell["cell"]) & run.requests["ok"]], []
-    for name, title in _DISTRIBUTIONS.items():
+    for name in _DISTRIBUTIONS:
         if len(values := requests[name].dropna().to_numpy(float)):
-            figures = [values.mean(), values.min(), values.max(), *np.percentile(values, [99, 90, 75])]
-            texts = [f"{value:,.2f}" for value in figures]
-            marks = ["*" if statistic in cell["few_samples"] else "" for statistic in STATISTICS]
-            rows.append([title, *map(str.__add__, texts, marks)])
-    rows += [
-        [title, f"{cell[name]:,.2f}", *["N/A"] * 5] for name, title in _TOTALS.items() if pd.notna(cell[name])
-    ]
-    return pd.DataFrame(rows, columns=["Statistic", *STATISTICS])
+            rows.append(
+                [name, values.mean(), values.min(), values.max(), *np.percentile(values, [99, 90, 75])]
+            )
+    rows += [[name, cell[name], *[np.nan] * 5] for name in _TOTALS if pd.notna(cell[name])]
+    figures = pd.DataFrame(rows, columns=["metric", *STATISTICS])
+    return figures.assign(cell=cell["cell"], arm=cell["arm"])[["cell", "arm", *figures.columns]]
+
+
+def profile_table(figures: pd.DataFrame, cell: Mapping[Any, Any]) -> pd.DataFrame:
+    """Those statistics as text, with a star on a percentile that rests on too few requests."""
+    texts = {"Statistic": figures["metric"].map(_DISTRIBUTIONS | _TOTALS)}
+    for name in STATISTICS:
+        form = "{:,.2f}*" if name in cell["few_samples"] else "{:,.2f}"
+        texts[name] = figures[name].map(form.format, na_action="ignore").astype(object).fillna("N/A")
+    return pd.DataFrame(texts)

@@ -11,7 +11,7 @@ from enginelab.cli.run import exit_for
 from enginelab.common.text import strip_controls
 
 if TYPE_CHECKING:
-    from enginelab.analysis.run import Run
+    from enginelab.analysis.results import Results
 
 Text = str | None
 Texts = list[str] | None
@@ -99,28 +99,28 @@ def profile(
 
     path = run_study(study, lambda update: print(update, file=sys.stderr, flush=True))
 
-    from enginelab.analysis.run import load_run
+    from enginelab.analysis.tables import read_results
 
-    _print_tables(stored := load_run(path))
+    _print_tables(stored := read_results(path))
     if no_report:
         print(f"Run: {path}")
     else:
-        from enginelab.report.execute import rebuild
+        from enginelab.report.rebuild import rebuild
 
         print(f"Report: {rebuild([path])}")
     exit_for(stored)
 
 
-def _print_tables(run: "Run") -> None:
+def _print_tables(run: "Results") -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
-    from enginelab.analysis.profile import profile_table
+    from enginelab.analysis.profile import profile_figures, profile_table
     from enginelab.study.point import Point
 
     console = Console(width=200, markup=False, emoji=False, highlight=False)  # narrower, it would cut numbers
     for cell in run.cells[run.cells["requests"] > run.cells["failed"]].to_dict("records"):
-        rows = profile_table(run, cell)
+        rows = profile_table(profile_figures(run, cell), cell)
         table = Table(
             *(Column(name, justify="right") for name in rows.columns), title=f"Measured at {Point.of(cell)}"
         )

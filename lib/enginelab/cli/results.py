@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from enginelab.cli.run import OwnNotebook
 from enginelab.common import resources
 from enginelab.common.errors import InputError
 
@@ -13,7 +14,7 @@ Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="Run directori
 
 
 def export(
-    run: Annotated[str, typer.Argument(help="A run directory, or `example`.")],
+    run: Annotated[str, typer.Argument(help="A run directory, or a bundled run such as `example`.")],
     table: Annotated[
         Literal["requests", "cells", "verdicts", "trials", "checks", "samples"], typer.Option()
     ] = "cells",
@@ -21,9 +22,9 @@ def export(
 ) -> None:
     """Print one of a run's tables."""
     from enginelab.analysis.export import to_csv, to_json
-    from enginelab.analysis.run import load_run
+    from enginelab.analysis.tables import read_results
 
-    frame = getattr(load_run(resources.run_path(run)), table)
+    frame = getattr(read_results(resources.run_path(run)), table)
     sys.stdout.buffer.write((to_csv if file_format == "csv" else to_json)(frame).encode())
 
 
@@ -32,13 +33,14 @@ def report(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Default: RUN/report.html, or comparison.html.")
     ] = None,
+    notebook: OwnNotebook = None,
 ) -> None:
     """Rebuild a run's report, or compare several runs. Nothing is measured."""
-    from enginelab.report.execute import rebuild
+    from enginelab.report.rebuild import rebuild
 
     if out and out.is_dir():
         raise InputError(f"--out names the HTML file, and {out} is a directory")
-    print(f"Report: {rebuild([resources.run_path(run) for run in runs], out)}")
+    print(f"Report: {rebuild([resources.run_path(run) for run in runs], out, notebook)}")
 
 
 def import_files(
@@ -77,9 +79,12 @@ def publish(
             "--keep-private", help="Keep home paths, host names and what servers said of your prompts."
         ),
     ] = False,
+    notebook: OwnNotebook = None,
 ) -> None:
     """Add reports to a static site with an index."""
     from enginelab.report.site import publish_runs
 
-    for page in publish_runs([resources.run_path(run) for run in runs], out, keep_private=keep_private):
+    for page in publish_runs(
+        [resources.run_path(run) for run in runs], out, notebook, keep_private=keep_private
+    ):
         print(page)

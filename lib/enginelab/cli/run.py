@@ -12,7 +12,7 @@ from enginelab.common.errors import InputError, LabError
 from enginelab.common.text import strip_controls
 
 if TYPE_CHECKING:
-    from enginelab.analysis.run import Run
+    from enginelab.analysis.results import Results
     from enginelab.store.directory import RunDirectory
     from enginelab.study.schema import Study
 
@@ -20,6 +20,10 @@ _STOP_WAIT_S = 45
 Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a key, such as repeats=5 or arms.vllm.tp=2."),
+]
+OwnNotebook = Annotated[
+    Path | None,
+    typer.Option("--notebook", metavar="FILE", help="Make the report from this notebook of your own."),
 ]
 
 
@@ -35,6 +39,7 @@ def run(
         bool, typer.Option("--dry-run", help="Print the commands and cells; run nothing.")
     ] = False,
     smoke: Annotated[bool, typer.Option("--smoke", help="Launch each arm once, for one tiny cell.")] = False,
+    notebook: OwnNotebook = None,
 ) -> None:
     """Run a study through its notebook, and write report.html."""
     from enginelab.study.report_studies import REPORT_STUDIES
@@ -48,10 +53,12 @@ def run(
                 f"# {reading.notebook} measures nothing; it would write {reading.directory / 'report.html'}"
             )
             return
-        from enginelab.report.execute import execute
+        from enginelab.report.rebuild import write
 
         report = reading.directory / "report.html"
-        execute(reading.notebook, reading.parameters(), report, reading.directory / "notebook.ipynb")
+        write(
+            reading.notebook, reading.parameters(), report, reading.directory / "notebook.ipynb", own=notebook
+        )
         print(f"Report: {report}")
         return
     parsed = Study.parse(parameters | ({"smoke": True} if smoke else {}))
@@ -60,7 +67,7 @@ def run(
 
         print(strip_controls(describe(parsed)))
     else:
-        _measure(parsed)
+        _measure(parsed, notebook)
 
 
 def read_study(study: str, assignments: list[str] | None) -> dict[str, Any]:
@@ -69,8 +76,9 @@ def read_study(study: str, assignments: list[str] | None) -> dict[str, Any]:
     return override(read_parameters(study), parse_assignments(assignments or ()))
 
 
-def _measure(study: "Study") -> None:
+def _measure(study: "Study", own: Path | None) -> None:
     from enginelab.runner.main import check_study
+    from enginelab.runner.run_state import what_is_stored
 
     # The measuring process checks this too, but a refusal should not wait for a kernel.
     directory = check_study(study).directory
@@ -78,27 +86,41 @@ def _measure(study: "Study") -> None:
         with directory.locked():
             pass
     try:
-        from enginelab.report.execute import execute
-
-        execute(study.notebook, study.parameters(), directory.report_path, directory.notebook_path)
+        _measure_and_report(study, directory, own)
     except InputError:
         raise
     except (KeyboardInterrupt, LabError) as fault:
         _wait_for_engines(directory)
         if isinstance(fault, KeyboardInterrupt) and directory.holds_run():
             print(
-                "\nInterrupted. The same command resumes; "
-                f"`enginelab report {directory.path}` shows what is stored.",
+                f"\nInterrupted. {what_is_stored(directory)} The same command resumes, "
+                f"and `enginelab report {directory.path}` shows the results so far.",
                 file=sys.stderr,
             )
         raise
     from enginelab.analysis.kinds import decide
-    from enginelab.analysis.run import load_run
+    from enginelab.analysis.tables import read_results
 
-    found = decide(stored := load_run(directory.path))
+    found = decide(stored := read_results(directory.path))
     lines = ["", found.headline, *found.details, "", f"Report: {directory.report_path}"]
     print(strip_controls("\n".join(lines)))
     exit_for(stored)
+
+
+def _measure_and_report(study: "Study", directory: "RunDirectory", own: Path | None) -> None:
+    from enginelab.report import layouts, rebuild
+
+    if not (own := own or layouts.named_by_study(study.notebook)):
+        rebuild.write(
+            study.notebook, study.parameters(), directory.report_path, directory.notebook_path, own=None
+        )
+        return
+    from enginelab.runner.child import measure_in_child
+
+    # The user's notebook only reads the run, so that nothing in it can change or lose what is measured.
+    rebuild.saved_parameters(own)
+    measure_in_child(study, lambda update: print(update, file=sys.stderr, flush=True))
+    rebuild.rebuild([directory.path], own=own, judges=False)
 
 
 def _wait_for_engines(directory: "RunDirectory") -> None:
@@ -108,8 +130,7 @@ def _wait_for_engines(directory: "RunDirectory") -> None:
             pass
 
 
-def exit_for(stored: "Run") -> None:
-    failed = stored.cells.dropna(subset="error").drop_duplicates(["arm", "error"])
-    for arm, error in zip(failed["arm"], failed["error"], strict=True):
-        print(strip_controls(f"enginelab: {arm}: {error}"), file=sys.stderr)
-    raise typer.Exit(1 if len(failed) else 0)
+def exit_for(stored: "Results") -> None:
+    for failure in stored.failures:
+        print(strip_controls(f"enginelab: {failure}"), file=sys.stderr)
+    raise typer.Exit(1 if stored.failures else 0)

@@ -1,12 +1,14 @@
 """Errors whose message is written for the user."""
 
 
-class LabError(Exception):
-    """A failure that its message explains in full."""
-
+class _NoTraceback(BaseException):
     def _render_traceback_(self) -> list[str]:
         # IPython shows this in place of a traceback.
         return [f"{type(self).__name__}: {self}"]
+
+
+class LabError(_NoTraceback, Exception):
+    """A failure that its message explains in full."""
 
 
 class InputError(LabError):
@@ -15,3 +17,7 @@ class InputError(LabError):
 
 class LaunchError(LabError):
     """An arm cannot be measured. The study goes on without it."""
+
+
+class Interrupted(_NoTraceback, KeyboardInterrupt):
+    """The user stopped a run. The message says what is stored, and how to resume."""

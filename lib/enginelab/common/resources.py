@@ -34,9 +34,25 @@ def runs_dir() -> Path:
     return (_ROOT if here.is_relative_to(_ROOT) else here) / "runs"
 
 
+def examples() -> dict[str, Path]:
+    """The bundled runs: `example` is of the quick start, and the others of the other CPU studies."""
+    return {path.name.removesuffix("-run"): path for path in sorted(data_dir().glob("example*-run"))}
+
+
 def run_path(name: str | os.PathLike[str]) -> Path:
-    """`example` is the bundled run of the quick start, and a bare name may be one under runs/."""
+    """Find a run by its path, by its name under runs/, or by a bundled run's name."""
     places = [Path(name).expanduser(), runs_dir().parent / name, runs_dir() / name]
-    if name == "example":
-        places.append(data_dir() / "example-run")
+    if bundled := examples().get(os.fspath(name)):
+        places.append(bundled)
     return next((place for place in places if place.is_dir()), places[0])
+
+
+def enter_checkout() -> None:
+    """JupyterLab starts a kernel in its notebook's folder. Move to the root, where the commands are typed."""
+    if _ROOT != _PACKAGE and Path.cwd().is_relative_to(_ROOT / "notebooks"):
+        os.chdir(_ROOT)
+
+
+def as_typed(path: Path) -> str:
+    """The path as a user would type it here, which is relative if it lies below the working directory."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -14,6 +14,7 @@ class Role(Enum):
     """Marks on a key's definition. An unmarked key changes the work, so a resumed run must keep its value."""
 
     MAY_CHANGE = auto()  # stored trials stay valid when it changes
+    JUDGES = auto()  # it only judges what was measured, so `rejudge` takes it
     FILE = auto()  # it names a file, whose content is what a resumed run must keep
     GENERATED = auto()  # it shapes generated requests, so it cannot apply to a trace or to agent sessions
 

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from pathlib import PurePath
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -23,6 +24,8 @@ def _listed(value: Any) -> Any:
         if any(re.fullmatch(r"0\d\d", item) for item in items):
             raise ValueError(f"a comma separates values, so write '{value}' with no thousands separator")
         return items
+    if hasattr(value, "tolist"):  # a NumPy array or a pandas Series, typed in a notebook
+        value = value.tolist()
     return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
@@ -35,7 +38,7 @@ def _distinct(values: list[Any]) -> list[Any]:
 def _text(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
-    return str(value) if isinstance(value, int | float) else value
+    return str(value) if isinstance(value, int | float | PurePath) else value
 
 
 def _printable(value: str) -> str:

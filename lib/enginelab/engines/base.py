@@ -77,6 +77,7 @@ class Engine:
     image: Image | None = None
     port: int = 8000
     conda_specs: tuple[str, ...] = ()  # a CPU build on conda-forge
+    conda_download_mb: int = 0  # with its dependencies, on x86-64
     conda_note: str | None = None
     help_flag: str | None = "--help"
     quantizes_to_fp8: bool = False  # as it loads; otherwise the checkpoint must be quantized already

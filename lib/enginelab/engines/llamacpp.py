@@ -61,6 +61,7 @@ ENGINE = Engine(
     image=Image("ghcr.io/ggml-org/llama.cpp:server-cuda-b11960", cuda=12, entrypoint_words=1),
     port=8080,
     conda_specs=("llama.cpp ==9222 cpu*",),
+    conda_download_mb=200,
     conda_note="conda-forge builds llama.cpp without AVX, so this arm is slower than an optimised build",
     api_key_variable="LLAMA_API_KEY",
     version_at=("/props", "build_info"),

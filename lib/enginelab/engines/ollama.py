@@ -71,6 +71,7 @@ ENGINE = Engine(
     image=Image("docker.io/ollama/ollama:0.32.15", cuda=12, entrypoint_words=1),
     port=11434,
     conda_specs=("ollama ==0.24.0 cpu*",),
+    conda_download_mb=25,
     help_flag=None,
     api="ollama",
     served_name=_name,

@@ -47,6 +47,7 @@ ENGINE = Engine(
         "httpcore >=1",  # this and requests are needed, though no package declares them
         "requests",
     ),
+    conda_download_mb=350,
     help_flag=None,  # its help is a table that cuts long names short
     served_name=lambda config: config.weights,
     force_length={"generation_config": '{"eos_token_id":-1}'},

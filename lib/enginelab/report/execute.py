@@ -1,8 +1,7 @@
-"""Run a bundled notebook through papermill, and keep the result only if it ran to its end."""
+"""Run a notebook through papermill, and keep the result only if it ran to its end."""
 
 import logging
 import os
-import shutil
 import signal
 import sys
 import tempfile
@@ -12,30 +11,30 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import nbformat
 import papermill
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
+from nbformat import NotebookNode
 
-from enginelab.common import files, resources
-from enginelab.common.errors import InputError, LabError
+from enginelab.common import files
+from enginelab.common.errors import InputError, Interrupted, LabError
 from enginelab.common.text import strip_controls
-from enginelab.report.page import render
-from enginelab.store.directory import RunDirectory
+from enginelab.report.page import write_report
 
 
-def execute(name: str, parameters: Mapping[str, Any], report: Path, notebook: Path | None = None) -> None:
+def execute(
+    source: NotebookNode, parameters: Mapping[str, Any], report: Path, notebook: Path | None = None
+) -> None:
+    """Write the report, and also the executed notebook if `notebook` says where."""
     with tempfile.TemporaryDirectory(prefix="enginelab-") as folder:
-        # papermill reads braces in a path as a template, so it sees neither of the real paths.
-        source, executed = Path(folder, "in.ipynb"), Path(folder, "out.ipynb")
-        shutil.copyfile(resources.notebooks()[name], source)
-        _run(source, executed, parameters)
-        try:
-            files.write_text(report, render(executed))
-            if notebook:
-                files.write_text(notebook, executed.read_text(encoding="utf-8"))
-        except OSError as fault:
-            raise InputError(f"cannot write {report}: {fault.strerror}") from None
+        # papermill reads braces in a path as a template, so it sees none of the real paths.
+        nbformat.write(source, Path(folder, "in.ipynb"))
+        _run(Path(folder, "in.ipynb"), executed := Path(folder, "out.ipynb"), parameters)
+        write_report(report, nbformat.read(executed, as_version=4).cells)
+        if notebook:
+            files.write_text(notebook, executed.read_text(encoding="utf-8"))
 
 
 def _run(source: Path, executed: Path, parameters: Mapping[str, Any]) -> None:
@@ -87,22 +86,12 @@ def _explained(fault: BaseException) -> BaseException:
         return LabError("the notebook's kernel died; what was measured is stored, and running again resumes")
     if not isinstance(fault, papermill.PapermillExecutionError):
         return fault
-    known = {"InputError": InputError, "LabError": LabError, "KeyboardInterrupt": KeyboardInterrupt}
+    known = {
+        "InputError": InputError,
+        "LabError": LabError,
+        "Interrupted": Interrupted,
+        "KeyboardInterrupt": KeyboardInterrupt,
+    }
     if fault.ename in known:
         return known[fault.ename](fault.evalue)
     return LabError(f"the notebook failed:\n{strip_controls(chr(10).join(fault.traceback))}")
-
-
-def rebuild(paths: list[Path], out: Path | None = None) -> Path:
-    directories = [RunDirectory(path.absolute()) for path in paths]
-    manifests = [directory.manifest() for directory in directories]
-    if len(paths) > 1:
-        out = out or Path("comparison.html")
-        execute("compare_runs", {"runs": [str(directory.path) for directory in directories]}, out)
-        return out
-    directory, name = directories[0], manifests[0].study.notebook
-    if directory.path.is_relative_to(resources.data_dir()):
-        out = out or Path("report.html")  # the bundled run stays as it is
-    notebook = None if out else directory.notebook_path
-    execute(name, {"stored_run": str(directory.path)}, out or directory.report_path, notebook)
-    return out or directory.report_path

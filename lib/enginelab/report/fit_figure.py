@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import seaborn as sns
-from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from enginelab import sizing
+from enginelab.report.view import Chart
 
 _USUAL = (("none", None), ("fp8", None), ("fp8", "fp8"), ("nvfp4", "fp8"), ("q8_0", None), ("q6_k", "q8_0"))
 
@@ -21,15 +21,13 @@ def usual_formats(config: Mapping[str, Any], gpu: str, tp: int | None) -> dict[s
     return {f"{each.weight_format} weights, {kv or '16-bit'} cache": each for (_, kv), each in found.items()}
 
 
-def fit_figure(
-    deployments: Mapping[str, sizing.Deployment], context: int, users: int | None = None
-) -> Figure:
+def fit_figure(deployments: Mapping[str, sizing.Deployment], context: int, users: int | None = None) -> Chart:
     """One line for each label, all on the same GPUs. `context` and `users` mark what is wanted."""
     first = next(iter(deployments.values()))
     longest = max(context, min(2 * context, first.shape.max_context or 2 * context))
     ticks = [longest >> halvings for halvings in range(5, -1, -1) if longest >> halvings]
     contexts = np.unique(np.geomspace(ticks[0], longest, 120).round().astype(int)).tolist()
-    figure = Figure(figsize=(10, 4.6), layout="constrained")
+    figure = Chart(figsize=(10, 4.6), layout="constrained")
     axes = figure.subplots()
     colors = sns.color_palette("colorblind", len(deployments))
     for (label, deployment), color in zip(deployments.items(), colors, strict=True):

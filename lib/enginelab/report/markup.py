@@ -24,6 +24,9 @@ TEMPLATES = jinja2.Environment(
 )
 TEMPLATES.filters["code_spans"] = re.compile(r"`([^`\n]+)`").split
 
+# JupyterLab may drop a cell that is out of sight, so each output brings its style. A report leaves it out.
+LAB_STYLE = TEMPLATES.get_template("lab.html").render()
+
 
 @dataclass(frozen=True)
 class Html:
@@ -33,8 +36,8 @@ class Html:
     def __html__(self) -> str:
         return self.markup
 
-    def _repr_html_(self) -> tuple[str, dict[str, str]]:
-        return _part("output", self).markup, {"title": self.title}
+    def _repr_html_(self) -> str:
+        return LAB_STYLE + _part("output", self).markup
 
     def __repr__(self) -> str:
         return "<HTML>"
@@ -81,6 +84,10 @@ def folded(summary: str, body: Html) -> Html:
 
 def verdict_box(headline: str, body: Html) -> Html:
     return _part("verdict_box", headline, body)
+
+
+def image(png: str, about: dict[str, Any]) -> Html:
+    return _part("image", png, about)
 
 
 def progress(done: int, total: int, lines: list[str]) -> Html:

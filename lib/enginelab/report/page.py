@@ -1,19 +1,21 @@
 """An executed notebook as one HTML file, with no code, no script and nothing to fetch."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import mistune
-import nbformat
 from mistune.toc import add_toc_hook
+from nbformat import NotebookNode
 
-from enginelab.report.markup import TEMPLATES
+from enginelab.common import files
+from enginelab.common.errors import InputError
+from enginelab.report.markup import LAB_STYLE, TEMPLATES
 
 _PANEL_PX = 500  # a wider figure scrolls on a phone, where it would shrink past reading
 WORKBENCH = "workbench"  # the tag of cells that serve whoever runs the notebook, not the report's reader
 
 
-def render(notebook: Path) -> str:
-    cells = nbformat.read(notebook, as_version=4).cells
+def render(cells: Sequence[NotebookNode]) -> str:
     cells = [cell for cell in cells if WORKBENCH not in cell.metadata.get("tags", ())]
     outputs = (output for cell in cells for output in cell.get("outputs", ()))
     titles = (output.get("metadata", {}).get("text/html", {}).get("title") for output in outputs)
@@ -21,5 +23,12 @@ def render(notebook: Path) -> str:
     add_toc_hook(markdown, heading_id=lambda token, _: token["text"].replace(" ", "-"))
     title = next(filter(None, titles), "enginelab")
     return TEMPLATES.get_template("report.html").render(
-        title=title, cells=cells, markdown=markdown, panel_px=_PANEL_PX
+        title=title, cells=cells, markdown=markdown, panel_px=_PANEL_PX, lab_style=LAB_STYLE
     )
+
+
+def write_report(path: Path, cells: Sequence[NotebookNode]) -> None:
+    try:
+        files.write_text(path, render(cells))
+    except OSError as fault:
+        raise InputError(f"cannot write {path}: {fault.strerror}") from None

@@ -10,8 +10,8 @@ from bs4 import BeautifulSoup
 from enginelab.common import files, resources
 from enginelab.common.errors import InputError
 from enginelab.common.text import slug
-from enginelab.report.execute import execute, rebuild
 from enginelab.report.markup import TEMPLATES
+from enginelab.report.rebuild import rebuild, write
 from enginelab.store.directory import RunDirectory
 from enginelab.store.scrub import scrubbed_copy
 from enginelab.study.report_studies import REPORT_STUDIES, ReportStudy
@@ -19,7 +19,7 @@ from enginelab.study.report_studies import REPORT_STUDIES, ReportStudy
 _SUMMARY = {"title": "h1", "about": "h1 + .note", "headline": ".headline"}
 
 
-def publish_runs(paths: list[Path], site: Path, *, keep_private: bool) -> list[Path]:
+def publish_runs(paths: list[Path], site: Path, own: Path | None = None, *, keep_private: bool) -> list[Path]:
     """Each report is built anew from a scrubbed copy, so that its figures and CSV files are clean too."""
     readings = {path: _reading(path) for path in paths}
     pages = []
@@ -29,9 +29,14 @@ def publish_runs(paths: list[Path], site: Path, *, keep_private: bool) -> list[P
             copies = sources if keep_private else _copies(sources, Path(folder))
             if reading:
                 pages.append(site / f"{slug(path.absolute().name)}.html")
-                execute(reading.notebook, reading.parameters() | {"runs": list(map(str, copies))}, pages[-1])
+                write(
+                    reading.notebook,
+                    reading.parameters() | {"runs": list(map(str, copies))},
+                    pages[-1],
+                    own=own,
+                )
             else:
-                pages.append(rebuild(copies, site / _page_name(path)))
+                pages.append(rebuild(copies, site / _page_name(path), own))
     write_index(site)
     return [*pages, site / "index.html"]
 

@@ -46,12 +46,11 @@ def _expected_files(setup: Setup) -> tuple[model_files.ModelFiles, dict[str, str
     arm, downloads = setup.arm, dict[str, str]()
 
     def place(name: str, revision: str | None = None) -> str:
-        repo, file = (hub.split_gguf(name) or ("", "")) if name.endswith(".gguf") else (name, "")
-        if not repo or Path(name).expanduser().exists() or name.startswith(("/", ".", "~")):
+        if not (on_hub := hub.on_hub(name)):
             return str(Path(name).expanduser().absolute())
-        found = hub.cached(repo, file or "config.json", revision)
-        if found and (file or any(found.parent.glob("*.safetensors"))):
-            return str(found if file else found.parent)
+        repo, file = on_hub
+        if found := hub.downloaded(repo, file, revision):
+            return str(found)
         words = [str(Path(sys.executable).with_name("hf")), "download", repo, *filter(None, [file])]
         words += ["--quiet", "--revision", revision] if revision else ["--quiet"]
         placeholder = f"DOWNLOAD{len(downloads)}"

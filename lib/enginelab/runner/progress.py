@@ -18,6 +18,7 @@ class Update:
     done: int
     total: int
     remaining_s: float | None
+    is_notice: bool = False  # it stays in view while the run goes on
 
     def __str__(self) -> str:
         left = "" if self.remaining_s is None else f", about {duration(self.remaining_s)} remaining"
@@ -69,6 +70,9 @@ class Progress:
         self._show(
             Update(text, self._done, self._done + len(self._pending) + self._foreseen, self.remaining_s())
         )
+
+    def announce(self, text: str) -> None:
+        self._show(Update(text, 0, 0, None, is_notice=True))
 
     def trial_s(self, *keys: str) -> float:
         known = (self._trials_s[key] for key in (*keys, "") if key in self._trials_s)

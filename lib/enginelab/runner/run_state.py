@@ -7,8 +7,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from enginelab.common import resources
 from enginelab.common.errors import InputError
 from enginelab.common.strict import Role
+from enginelab.common.text import count
 from enginelab.serving.runtimes import machine
 from enginelab.store.directory import RunDirectory
 from enginelab.store.records import Machine, Manifest, PlannedCell, PromptBlock, now
@@ -72,8 +74,10 @@ class RunState:
             seed, manifest.created, manifest.cells = stored.seed, stored.created, stored.cells
             manifest.tokenizer, manifest.cluster_hardware = stored.tokenizer, stored.cluster_hardware
             manifest.revisions, manifest.prompt_blocks = stored.revisions, stored.prompt_blocks
-            for name in filter(self._arms_with_results.__contains__, stored.arms):
-                manifest.arms.setdefault(name, stored.arms[name])
+            if self._arms_with_results - manifest.arms.keys():  # the study was narrowed, so keep the order
+                earlier = {name: arm for name, arm in stored.arms.items() if name in self._arms_with_results}
+                manifest.arms = earlier | manifest.arms
+            manifest.parameters = _widened(study, stored, list(manifest.arms))
         self.seed = manifest.seed = random.SystemRandom().randrange(1 << 31) if seed is None else seed
 
     def open(self, tokenizer: str | None, notes: list[str], *, retry_failed: bool) -> None:
@@ -144,6 +148,40 @@ class RunState:
             f"{self.directory.path} holds results that this study would invalidate: {why}; "
             "choose another `out`, or give a changed arm a new name"
         )
+
+
+def _widened(study: Study, stored: Manifest, arms: list[str]) -> dict[str, Any]:
+    """Add the stored arms, loads, lengths and repeats to the study, so that it describes the whole run."""
+    parameters, before = study.parameters(), stored.study
+    for key, values, earlier in (
+        (study.axis, study.levels, [] if study.has_sessions else before.levels),
+        ("input_tokens", study.inputs, before.inputs),
+        ("output_tokens", study.outputs, before.outputs),
+    ):
+        if set(earlier) - set(values) and None not in (*earlier, *values):
+            parameters[key] = sorted({*earlier, *values})
+    if before.repeats > study.repeats:
+        parameters["repeats"] = before.repeats
+    changed = [key for key in SharedKeys.model_fields if parameters.get(key) != stored.parameters.get(key)]
+
+    def as_stored(arm: str) -> dict[str, Any]:
+        """The arm keeps what it had inherited, where the study's own key has changed since."""
+        inherited = {key: stored.arms[arm].get(key, Arm.model_fields[key].default) for key in changed}
+        return {**stored.parameters["arms"].get(arm, stored.arms[arm]), **inherited}
+
+    return parameters | {"arms": {arm: parameters["arms"].get(arm) or as_stored(arm) for arm in arms}}
+
+
+def what_is_stored(directory: RunDirectory) -> str:
+    """A sentence for whoever has interrupted a run."""
+    if not directory.holds_run():
+        return "Nothing was stored yet."
+    manifest, trials = directory.manifest(), len(directory.trial_metadata())
+    planned = len(manifest.cells) * (manifest.repeats or 1)
+    # A search plans its cells as it goes.
+    is_known = not manifest.study.has_sessions and trials <= planned
+    stored = f"{trials:,} of {count(planned, 'trial')}" if is_known else count(trials, "trial")
+    return f"{stored} {'is' if trials == 1 else 'are'} stored in {resources.as_typed(directory.path)}."
 
 
 def _conditions(study: Study) -> dict[str, Any]:

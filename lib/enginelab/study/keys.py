@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from enginelab.common.errors import InputError
 from enginelab.common.strict import Role, Strict
@@ -18,7 +18,7 @@ MAX_IMAGE_SIDE = 8192
 PERCENTILES = (50, 90, 95, 99)
 LATENCIES = ("ttft", "tpot", "latency")
 SLO_KEYS = [f"{metric}_p{percentile}_ms" for metric in LATENCIES for percentile in PERCENTILES]
-MAY_CHANGE, FILE, GENERATED = Role.MAY_CHANGE, Role.FILE, Role.GENERATED
+MAY_CHANGE, JUDGES, FILE, GENERATED = Role.MAY_CHANGE, Role.JUDGES, Role.FILE, Role.GENERATED
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,15 @@ def _known_gpu(name: str) -> str:
         return find_gpu(name).name
     except InputError as fault:
         raise ValueError(fault) from None
+
+
+def _known_limits(slo: dict[str, float]) -> dict[str, float]:
+    for key in slo.keys() - SLO_KEYS:
+        raise ValueError(unknown("limit", key, SLO_KEYS))
+    return slo
+
+
+Slo = Annotated[dict[str, Amount], AfterValidator(_known_limits)]
 
 
 class Images(Strict):
@@ -51,7 +60,7 @@ class StudyKeys(SharedKeys):
     name: Annotated[Name | None, MAY_CHANGE] = None
     out: Annotated[Name | None, MAY_CHANGE] = None
     arms: Annotated[dict[Name, Arm], MAY_CHANGE]  # each arm's own settings are compared instead
-    baseline: Annotated[Name | None, MAY_CHANGE] = None
+    baseline: Annotated[Name | None, MAY_CHANGE, JUDGES] = None
 
     concurrency: Annotated[Counts | None, MAY_CHANGE] = None
     batch_size: Annotated[Counts | None, MAY_CHANGE] = None
@@ -88,10 +97,10 @@ class StudyKeys(SharedKeys):
     timeout_s: Annotated[Seconds, MAY_CHANGE] = 600
     startup_timeout_s: Annotated[Seconds, MAY_CHANGE] = 1800
 
-    slo: Annotated[dict[str, Amount], MAY_CHANGE] = {}
-    margin_percent: Annotated[Spread, MAY_CHANGE] = 2.0
-    gpu_price_per_hour: Annotated[Amount | None, MAY_CHANGE] = None
-    plan_gpu: Annotated[Annotated[Name, AfterValidator(_known_gpu)] | None, MAY_CHANGE] = None
+    slo: Annotated[Slo, MAY_CHANGE, JUDGES] = {}
+    margin_percent: Annotated[Spread, MAY_CHANGE, JUDGES] = 2.0
+    gpu_price_per_hour: Annotated[Amount | None, MAY_CHANGE, JUDGES] = None
+    plan_gpu: Annotated[Annotated[Name, AfterValidator(_known_gpu)] | None, MAY_CHANGE, JUDGES] = None
 
     @model_validator(mode="before")
     @classmethod
@@ -101,13 +110,6 @@ class StudyKeys(SharedKeys):
         return {
             key: value for key, value in given.items() if value is not None or key not in cls.model_fields
         }
-
-    @field_validator("slo")
-    @classmethod
-    def _known_limits(cls, slo: dict[str, float]) -> dict[str, float]:
-        for key in slo.keys() - SLO_KEYS:
-            raise ValueError(unknown("limit", key, SLO_KEYS))
-        return slo
 
     @property
     def kind(self) -> Kind:

@@ -7,7 +7,8 @@ from pydantic import BeforeValidator, Field
 
 from enginelab.common import resources
 from enginelab.common.strict import Role, Strict
-from enginelab.common.values import Name
+from enginelab.common.values import Amount, Name, Spread
+from enginelab.study.keys import Slo
 
 
 def _paths(value: Any) -> Any:
@@ -35,6 +36,9 @@ class ReportStudy(Strict):
 
 class ComparisonStudy(ReportStudy):
     runs: Annotated[Paths, Field(min_length=1)]
+    slo: Slo | None = None
+    margin_percent: Spread | None = None
+    gpu_price_per_hour: Amount | None = None
 
 
 class ClaimsStudy(ReportStudy):

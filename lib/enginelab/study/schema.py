@@ -17,6 +17,7 @@ from enginelab.engines.settings import LaunchSettings
 from enginelab.load.wire.apis import split_url
 from enginelab.study.arm import Arm, SharedKeys
 from enginelab.study.keys import OnlyFor, StudyKeys
+from enginelab.study.kinds import KINDS
 from enginelab.study.point import AXES, Point
 from enginelab.study.report_studies import REPORT_STUDIES
 
@@ -148,8 +149,8 @@ class Study(StudyKeys):
 
 
 def _check_keys(study: Study) -> None:
-    if study.notebook not in (notebooks := resources.notebooks().keys() - REPORT_STUDIES):
-        raise ValueError(unknown("notebook", study.notebook, notebooks))
+    if study.notebook not in KINDS.keys() | resources.notebooks().keys() - {*REPORT_STUDIES, "start_here"}:
+        raise ValueError(unknown("notebook", study.notebook, KINDS))
     if not study.arms:
         raise ValueError("`arms` is empty")
     if study.baseline and study.baseline not in study.arms:

@@ -2,17 +2,17 @@
 
 from importlib import import_module
 
-from enginelab.analysis.answer import Answer, caveats
-from enginelab.analysis.run import Run
+from enginelab.analysis.answer import Answer, caveats, query_caveats
+from enginelab.analysis.results import Results
 from enginelab.common.text import count
 
 
-def decide(run: Run) -> Answer:
+def decide(run: Results) -> Answer:
     """The conclusion that the run's kind draws, with the caveats that hold for every kind."""
     if run.study.smoke:
         answered = f"{run.cells['error'].isna().sum()} of {count(len(run.cells), 'arm')} answered"
         answer = Answer(f"Smoke test: {answered}. It says nothing of their speed.")
     else:
         answer = import_module(f"{__name__}.{run.study.kind.module}").conclude(run)
-    answer.caveats = [*caveats(run), *answer.caveats, *run.manifest.notes]
+    answer.caveats = [*query_caveats(run), *caveats(run), *answer.caveats, *run.manifest.notes]
     return answer

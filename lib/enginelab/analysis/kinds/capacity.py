@@ -11,7 +11,7 @@ from enginelab import sizing
 from enginelab.analysis.answer import Answer, slo_text, thin_percentiles
 from enginelab.analysis.arms import ArmRecord
 from enginelab.analysis.fairness import MAX_FAILED_SHARE
-from enginelab.analysis.run import Run
+from enginelab.analysis.results import Results
 from enginelab.common.text import count, join, rounded
 from enginelab.store.metrics import label
 from enginelab.study.bracket import Bracket
@@ -79,10 +79,11 @@ def _room_tokens(deployment: sizing.Deployment) -> float:
     return sizing.fit(deployment, 1).cache_bytes.likely / deployment.kv_bytes_per_token
 
 
-def capacities(run: Run) -> list[Capacity]:
+def capacities(run: Results) -> list[Capacity]:
     """The capacity of each arm that has a trial, the largest first."""
     found = []
-    for name, trials in run.trials.groupby("arm", sort=False):
+    is_unknown = run.trials["meets_slo"].isna() & run.trials["halted"].isna() & (run.trials["requests"] > 0)
+    for name, trials in run.trials[~is_unknown].groupby("arm", sort=False):
         met = trials["meets_slo"].eq(True) & trials["halted"].isna()
         bracket = Bracket.of(zip(map(int, trials["concurrency"]), map(bool, met), strict=True))
         cells = {cell["concurrency"]: cell for cell in run.cells[run.cells["arm"] == name].to_dict("records")}
@@ -154,7 +155,7 @@ def remedies(capacity: Capacity, target: int) -> Iterator[str]:
         yield "a looser SLO or faster hardware, since it was not seen to hold any load"
 
 
-def conclude(run: Run) -> Answer:
+def conclude(run: Results) -> Answer:
     target, sound = run.study.users or 1, [each for each in capacities(run) if not each.fault]
     if not sound:
         return Answer("No answer: no arm was measured soundly.")
@@ -193,4 +194,9 @@ def conclude(run: Run) -> Answer:
         f"The SLO is {slo_text(run.study.slo)}. A range runs from the load that met it "
         "in every trial to the last before one that met it in none."
     )
+    if run.study.slo != run.manifest.study.slo:
+        found.caveats.append(
+            "The search chose its loads for the study's own SLO, so the range may be wide. "
+            "A trial that it ended early counts only if it misses this SLO too."
+        )
     return found

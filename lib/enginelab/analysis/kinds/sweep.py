@@ -7,7 +7,7 @@ import pandas as pd
 
 from enginelab.analysis import verdicts
 from enginelab.analysis.answer import Answer, slo_text, thin_percentiles
-from enginelab.analysis.run import Run
+from enginelab.analysis.results import Results
 from enginelab.analysis.verdicts import TIE, WINNER, Verdict
 from enginelab.common.text import count, join, rounded
 from enginelab.store.metrics import THROUGHPUT, label
@@ -15,7 +15,13 @@ from enginelab.study.point import Point
 
 Cells = list[dict[Any, Any]]
 
-_NONE_MEETS_THE_SLO = "No arm meets the SLO at any load tried. "
+
+def _none_meets_the_slo(run: Results) -> str:
+    if not run.study.slo:
+        return ""
+    if run.cells["meets_slo"][run.cells["ranked"]].isna().any():
+        return "The records do not show whether any arm meets the SLO. "
+    return "No arm meets the SLO at any load tried. "
 
 
 def with_interval(cell: Mapping[str, Any], name: str, unit: str) -> str:
@@ -23,7 +29,7 @@ def with_interval(cell: Mapping[str, Any], name: str, unit: str) -> str:
     return f"{rounded(cell[name])} {unit}" + ("" if pd.isna(low) else f" ({rounded(low)}–{rounded(high)})")
 
 
-def conclude(run: Run) -> Answer:
+def conclude(run: Results) -> Answer:
     points = verdicts.by_point(run.cells)
     sound = {
         point: kept for point, cells in points.items() if (kept := [each for each in cells if each["ranked"]])
@@ -43,13 +49,13 @@ def conclude(run: Run) -> Answer:
     contenders, repeats = (passing or sound)[point], verdicts.by_cell(run.trials)
     verdict = verdicts.judge(contenders, repeats, metric, run.margin)
     if len(run.arms) == 1 and not passing:  # with nothing to rank, its figures are the answer
-        headline = (_NONE_MEETS_THE_SLO if run.study.slo else "") + _figures(run, contenders[0])
+        headline = _none_meets_the_slo(run) + _figures(run, contenders[0])
         found = Answer(headline, ["It is the only arm, so there is no ranking."], list(verdict.sound), point)
     else:
         found = _decision(run, point, verdict, bool(passing))
         cells = {cell["arm"]: cell for cell in contenders}
         found.details += [_figures(run, cells[arm]) for arm in (found.arms or list(cells))[:3]]
-    if run.study.slo:
+    if run.study.slo and run.cells["meets_slo"].notna().any():
         found.details += _slo_reach(run, point, sound, passing)
     if len(points) > 1 and len(run.arms) > 1:
         found.details += _elsewhere(run, metric, point)
@@ -69,11 +75,11 @@ def _deciding_point(points: Mapping[Point, Cells], *, under_slo: bool) -> Point:
     )
 
 
-def _decision(run: Run, point: Point, verdict: Verdict, under_slo: bool) -> Answer:
+def _decision(run: Results, point: Point, verdict: Verdict, under_slo: bool) -> Answer:
     lengths = run.cells[["asked_input_tokens", "asked_output_tokens"]].drop_duplicates()
     load = f"{point.load} ({point.lengths})" if len(lengths) > 1 else point.load
     where = f"at {load} within the SLO" if under_slo else f"at {load}"
-    missed = _NONE_MEETS_THE_SLO if run.study.slo and not under_slo else ""
+    missed = "" if under_slo else _none_meets_the_slo(run)
     details = [f"At {point}: {verdict.finding}"]
     if verdict.ranking and verdict.outcome == WINNER:
         best = verdict.ranking.best
@@ -94,7 +100,7 @@ def _decision(run: Run, point: Point, verdict: Verdict, under_slo: bool) -> Answ
     return Answer(f"{missed}No comparison: only {arm} can be ranked at {load}.", [], [arm], point)
 
 
-def _figures(run: Run, cell: Mapping[str, Any]) -> str:
+def _figures(run: Results, cell: Mapping[str, Any]) -> str:
     units = {
         THROUGHPUT: "output tokens/s",
         "ttft_p50_ms": "ms median TTFT",
@@ -115,7 +121,7 @@ def _figures(run: Run, cell: Mapping[str, Any]) -> str:
 
 
 def _slo_reach(
-    run: Run, point: Point, sound: Mapping[Point, Cells], passing: Mapping[Point, Cells]
+    run: Results, point: Point, sound: Mapping[Point, Cells], passing: Mapping[Point, Cells]
 ) -> list[str]:
     alike = [each for each in sound if each.order[:2] == point.order[:2]]
     reach = {cell["arm"]: each.load for each in alike for cell in passing.get(each, ())}
@@ -141,7 +147,7 @@ def _slo_reach(
     return lines
 
 
-def _elsewhere(run: Run, metric: str, point: Point) -> list[str]:
+def _elsewhere(run: Results, metric: str, point: Point) -> list[str]:
     rows = run.verdicts[run.verdicts["metric"] == metric]
     parts = [f"{arm} wins {wins}" for arm, wins in rows["winner"].value_counts().items()]
     ties, unjudged = ((rows["outcome"] == outcome).sum() for outcome in (TIE, verdicts.NOT_COMPARABLE))
@@ -163,7 +169,7 @@ def _elsewhere(run: Run, metric: str, point: Point) -> list[str]:
     return [*lines, f"At {point.load}, {join(leads)}."] if leads else lines
 
 
-def _design_caveats(run: Run) -> list[str]:
+def _design_caveats(run: Results) -> list[str]:
     trials, lines = run.trials, []
     if run.manifest.origin != "measured" or len(run.arms) < 2 or not (trials["repeat"] > 0).any():
         return []

@@ -4,7 +4,6 @@ from typing import Any
 
 import seaborn as sns
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from enginelab import sizing
@@ -12,19 +11,20 @@ from enginelab.report.claims import conditions
 from enginelab.report.claims.audit import audit
 from enginelab.report.claims.claim import Claim
 from enginelab.report.claims.extend import Extension
-from enginelab.report.panels import looks
+from enginelab.report.style import looks
+from enginelab.report.view import Chart
 
 _GREY = "0.4"
 
 
-def _panels(number: int, height: float = 3.6, **options: bool) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(10, height), layout="constrained")
+def _panels(number: int, height: float = 3.6, **options: bool) -> tuple[Chart, list[Axes]]:
+    figure = Chart(figsize=(10, height), layout="constrained")
     panels = list(figure.subplots(1, number, squeeze=False, **options)[0])  # type: ignore[call-overload]
     sns.despine(fig=figure)
     return figure, panels
 
 
-def _legend(figure: Figure, columns: int) -> None:
+def _legend(figure: Chart, columns: int) -> None:
     entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
@@ -41,7 +41,7 @@ def _log_x(axes: Axes, ticks: list[int]) -> None:
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
 
 
-def decode_table(claims: list[Claim]) -> Figure:
+def decode_table(claims: list[Claim]) -> Chart:
     batches = sorted({claim.batch_size or 1 for claim in claims})
     lengths = sorted({claim.output_tokens or 1 for claim in claims})
     figure, panels = _panels(len(batches))
@@ -63,7 +63,7 @@ def decode_table(claims: list[Claim]) -> Figure:
     return figure
 
 
-def four_engines(claims: list[Claim]) -> Figure:
+def four_engines(claims: list[Claim]) -> Chart:
     figure, panels = _panels(2, 3.0, sharey=True)
     metrics = ("output_tokens_per_s", "undefined_latency_ms")
     for axes, metric, limit_name in zip(panels, metrics, ("ceiling", "floor for one token"), strict=True):
@@ -84,7 +84,7 @@ def four_engines(claims: list[Claim]) -> Figure:
     return figure
 
 
-def extension(study: Extension) -> Figure:
+def extension(study: Extension) -> Chart:
     lengths = list(dict.fromkeys(one.point.lengths for one in study.points))
     arms = {cell.arm: cell.engine for one in study.points for cell in one.measured}
     figure, panels = _panels(len(lengths), 4.0, sharey=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from enginelab.analysis.run import Run
+from enginelab.analysis.results import Results
 from enginelab.common.text import count
 from enginelab.report.claims import conditions
 from enginelab.store.metrics import WITH_INTERVALS
@@ -55,7 +55,7 @@ def _estimate(row: Mapping[Any, Any], name: str) -> Estimate:
     return Estimate(row[name], None if pd.isna(low) else (low, high))
 
 
-def cells_of(run: Run) -> Iterator[MeasuredCell]:
+def cells_of(run: Results) -> Iterator[MeasuredCell]:
     for row in run.cells.to_dict("records"):
         arm, point = run.arms[row["arm"]], Point.of(row)
         values = {name: _estimate(row, name) for name in WITH_INTERVALS if pd.notna(row[name])}

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from enginelab.analysis.run import load_run
+import pandas as pd
+
+from enginelab.analysis.tables import read_results
 from enginelab.common import resources
 from enginelab.common.text import count, join, slug
 from enginelab.report import markup
@@ -14,7 +16,7 @@ from enginelab.report.claims.claim import Claim, bundled_claims
 from enginelab.report.claims.measured import MeasuredCell, cells_of
 from enginelab.report.claims.own_claims import read_claims
 from enginelab.report.markup import Html
-from enginelab.report.panels import View
+from enginelab.report.view import View
 from enginelab.sizing import speed
 from enginelab.study.report_studies import ClaimsStudy
 
@@ -27,11 +29,21 @@ class Claims:
 
     @classmethod
     def read(cls, asked: ClaimsStudy) -> "Claims":
-        cells = [cell for run in asked.runs for cell in cells_of(load_run(resources.run_path(run)))]
+        cells = [cell for run in asked.runs for cell in cells_of(read_results(resources.run_path(run)))]
         own = read_claims(Path(asked.claims).expanduser()) if asked.claims else []
         return cls(list(bundled_claims()), own, cells)
 
-    def summary(self) -> Html:
+    @property
+    def data(self) -> pd.DataFrame:
+        """One row for each published figure, with its conditions and its audit."""
+        rows = []
+        for claim in self.bundled + self.own:
+            found = audit.audit(claim)
+            limits = {"hardware_limit": found.limit, "hardware_share": found.share}
+            rows.append(claim.model_dump() | {"outcome": found.outcome, "reason": found.reason} | limits)
+        return pd.DataFrame(rows)
+
+    def summary(self) -> View:
         claims = self.bundled + self.own
         outcomes = Counter(audit.audit(claim).outcome for claim in claims)
         refuted = outcomes[audit.IMPOSSIBLE] + outcomes[audit.WRONG]
@@ -51,7 +63,7 @@ class Claims:
             ", beside measured runs" if self.cells else "; nothing here was measured by us"
         )
         box = markup.verdict_box(headline, markup.bullets(leads) + markup.paragraph(status))
-        return markup.title("Published claims") + markup.note(about) + box
+        return View(markup.title("Published claims") + markup.note(about) + box)
 
     def source(self, name: str) -> View:
         claims = [claim for claim in self.bundled if claim.source == name]

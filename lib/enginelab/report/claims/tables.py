@@ -6,7 +6,7 @@ from enginelab.report.claims.audit import audit
 from enginelab.report.claims.claim import CLAIMED, Claim
 from enginelab.report.claims.extend import Extension
 from enginelab.report.claims.reproduce import Comparison, column
-from enginelab.report.tables import without_blanks
+from enginelab.report.views.tables import without_blanks
 from enginelab.sizing import Range
 
 UNSTATED = "not stated"

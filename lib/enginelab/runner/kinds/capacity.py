@@ -9,6 +9,7 @@ from typing import Any
 from enginelab.common.errors import InputError
 from enginelab.common.strict import Role
 from enginelab.common.text import count, duration
+from enginelab.runner import outlook
 from enginelab.runner.kinds import Scheduler
 from enginelab.runner.run_state import Task
 from enginelab.runner.runner import Runner
@@ -69,6 +70,7 @@ class Search:
         if pending := [
             arm for arm in self._study.arms if self._narrow(arm) or self._unconfirmed(arm, repeats)
         ]:
+            self._announce(pending)
             self._runner.prepare(pending)
         if self._study.time_budget and len(pending) > 1:
             self._each_arm(lambda arm: None if self.bracket(arm).trials else self._target)
@@ -84,6 +86,14 @@ class Search:
             self._state.manifest.notes.append(note)
             self._state.save()
             self._runner.progress.say(note)
+
+    def _announce(self, arms: list[str]) -> None:
+        study, trials = self._study, sum(map(self._trials_left, arms))
+        time = f"Predicted: about {duration(trials * study.trial_s)} of load, without downloads and launches."
+        if study.time_budget:
+            time += f" It stops at the `time_budget` of {duration(study.time_budget)}."
+        size = f"The search takes about {count(trials, 'trial')} of {duration(study.trial_s)}."
+        self._runner.progress.announce(f"{size} {outlook.downloads(study, arms)} {time}")
 
     def bracket(self, arm: str) -> Bracket:
         trials = (meta for meta in self._state.trials.values() if meta.arm == arm)

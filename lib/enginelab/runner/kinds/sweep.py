@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 
 from enginelab.common.errors import InputError
 from enginelab.common.text import count, duration
-from enginelab.runner import forecast
+from enginelab.runner import forecast, outlook
 from enginelab.runner.kinds import Scheduler
 from enginelab.runner.run_state import Task
 from enginelab.runner.runner import Runner
 from enginelab.serving.fitting import deployment_of
-from enginelab.serving.setup import Setup
+from enginelab.serving.setup import Setup, set_up
 from enginelab.study.schema import Study
 
 
@@ -43,7 +43,9 @@ def _run(runner: Runner) -> None:
     pending = [[list(filter(state.is_pending, session)) for session in each] for each in rounds(study)]
     sessions = [session for each in pending for session in each if session]
     runner.progress.expect([task for session in sessions for task in session], state.trials.values())
-    if not sessions:
+    if sessions:
+        _announce(runner, [task for session in sessions for task in session])
+    else:
         runner.progress.say("every cell is already stored, so nothing is measured again")
     # A running server is measured from here, since its address may mean nothing on a cluster's worker.
     here = [name for name, arm in study.resolved_arms.items() if arm.url or not study.cluster]
@@ -58,23 +60,32 @@ def _run(runner: Runner) -> None:
         run_on_cluster(runner, away)
 
 
+def _announce(runner: Runner, tasks: list[Task]) -> None:
+    study, arms = runner.study, list(dict.fromkeys(task.arm for task in tasks))
+    time = outlook.time_from_history(study, runner.state, tasks)
+    time = time or _estimate(study, {name: set_up(study, name) for name in arms})
+    time = time or "How long it takes is known after the first trial."
+    runner.progress.announce(
+        f"This measures {count(len(tasks), 'trial')}. {outlook.downloads(study, arms)} {time}"
+    )
+
+
 def _describe(study: Study, setups: Mapping[str, Setup | None]) -> list[str]:
     lines = ["# Cells, for each arm"]
     for point in study.points:
         requests = study.requests_at(point)
         lines.append(f"#   {point}: {count(requests, 'request') if requests else duration(study.trial_s)}")
-    return [*lines, "", f"# {_estimate(study, setups)}"]
+    unknown = "No time is predicted. That needs `duration_s`, or a GPU (`plan_gpu`) and the model's config."
+    return [*lines, "", f"# {_estimate(study, setups) or unknown}"]
 
 
-def _estimate(study: Study, setups: Mapping[str, Setup | None]) -> str:
+def _estimate(study: Study, setups: Mapping[str, Setup | None]) -> str | None:
     total_s = gpu_s = 0.0
     for setup in setups.values():
         deployment = setup and deployment_of(study, setup)
         trials_s = [forecast.trial_s(study, point, deployment or None) for point in study.points]
         if None in trials_s:
-            return (
-                "No time is predicted. That needs `duration_s`, or a GPU (`plan_gpu`) and the model's config."
-            )
+            return None
         launches = (study.rounds if study.relaunch else 1) if setup and setup.gpus else 0
         arm_s = study.rounds * sum(filter(None, trials_s)) + launches * forecast.LAUNCH_S
         total_s, gpu_s = total_s + arm_s, gpu_s + arm_s * (len(setup.gpus) if setup else 0)

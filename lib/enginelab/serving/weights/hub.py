@@ -120,6 +120,21 @@ def cached(repo: str, file: str, revision: str | None) -> Path | None:
     return Path(found) if isinstance(found, str) else None
 
 
+def downloaded(repo: str, gguf_file: str, revision: str | None) -> Path | None:
+    """The GGUF file, or else the checkpoint's folder, if it is on this machine already."""
+    found = cached(repo, gguf_file or "config.json", revision)
+    if gguf_file or not found:
+        return found
+    return found.parent if any(found.parent.glob("*.safetensors")) else None
+
+
+def on_hub(name: str) -> tuple[str, str] | None:
+    """The repository and any GGUF file that a model's name stands for, or None if the name is a path."""
+    if Path(name).expanduser().exists() or name.startswith(("/", ".", "~")):
+        return None
+    return split_gguf(name) if name.endswith(".gguf") else (name, "")
+
+
 def one_file(model: str, file: str, revision: str | None, deadline_s: float | None = None) -> Path:
     if (folder := Path(model).expanduser()).is_dir():
         if not (folder / file).is_file():

@@ -21,7 +21,7 @@ _TOOLS = "vllm bench serve, SGLang's benchmark, AIPerf, GenAI-Perf or GuideLLM"
 _FAULTS = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError, OSError)
 
 
-def read_results(path: Path) -> list[Result]:
+def read_file(path: Path) -> list[Result]:
     rows, results = read_json_rows(path), []
     records = [row for _, row in rows if isinstance(row, dict) and aiperf.recognises_record(row)]
     where = str(path)
@@ -53,7 +53,7 @@ def import_results(files: Sequence[Path], out: Path, arms: Sequence[str]) -> Ite
         )
     names = [strip_controls(name) for name in arms] * (len(files) // max(1, len(arms))) or _names(files)
     found = [
-        (name, path, result) for name, path in zip(names, files, strict=True) for result in read_results(path)
+        (name, path, result) for name, path in zip(names, files, strict=True) for result in read_file(path)
     ]
     found = [each for each in found if not _folded_into_summary(each[2], [other for *_, other in found])]
     for index, (_, path, result) in enumerate(found):

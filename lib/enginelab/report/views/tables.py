@@ -6,12 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from enginelab.analysis.profile import profile_table
-from enginelab.analysis.run import Run
+from enginelab.analysis.profile import profile_figures, profile_table
+from enginelab.analysis.results import Results
 from enginelab.analysis.verdicts import WINNER, by_point
 from enginelab.common.text import join, rounded
 from enginelab.report import markup
 from enginelab.report.markup import Html
+from enginelab.report.view import View
 from enginelab.store.metrics import METRICS, THROUGHPUT, label
 from enginelab.study.point import Point
 
@@ -46,7 +47,7 @@ def without_blanks(rows: list[dict[str, str]]) -> pd.DataFrame:
     return frame.loc[:, (frame != "").any()]
 
 
-def _cell_rows(run: Run, figures: list[str], *, judged: bool) -> pd.DataFrame:
+def _cell_rows(run: Results, figures: list[str], *, judged: bool) -> pd.DataFrame:
     points, rows = by_point(run.cells), []
     varied = len({point.lengths for point in points}) > 1
     for point, cells in points.items():
@@ -65,7 +66,8 @@ def _cell_rows(run: Run, figures: list[str], *, judged: bool) -> pd.DataFrame:
     return without_blanks(rows)
 
 
-def results(run: Run) -> Html:
+def results(run: Results) -> View:
+    """The main figures of each cell, with 95% intervals. `data` is the whole `cells` table."""
     main = _MAIN if run.cells["ttft_p50_ms"].notna().any() else [*_MAIN, "latency_p50_ms"]
     key = (
         f"All figures are {join(run.cells['origin'].unique())}. Brackets hold 95% intervals over repeats. "
@@ -73,19 +75,24 @@ def results(run: Run) -> Html:
     )
     more = markup.table(_cell_rows(run, _MORE, judged=False), "more-figures")
     table = markup.table(_cell_rows(run, main, judged=True), "cells", run.cells)
-    return markup.note(key) + table + markup.folded("More figures", more)
+    return View(markup.note(key) + table + markup.folded("More figures", more), data=run.cells)
 
 
-def profile(run: Run) -> Html:
-    parts = []
+def profile(run: Results) -> View:
+    """Each cell's mean, extremes and percentiles, laid out as GenAI-Perf's table is."""
+    parts, figures = [], []
     for cell in run.cells[run.cells["requests"] > run.cells["failed"]].to_dict("records"):
-        shown = profile_table(run, cell).replace("N/A", "")
+        figures.append(profile_figures(run, cell))
+        shown = profile_table(figures[-1], cell).replace("N/A", "")
         parts += [markup.heading(f"{cell['arm']}: {Point.of(cell)}"), markup.table(shown, "profile")]
     key = "Measured, over the successful requests. * Too few requests for this percentile."
-    return markup.joined([markup.note(key if parts else "No request succeeded."), *parts])
+    if not parts:
+        return View(markup.note("No request succeeded."))
+    return View(markup.joined([markup.note(key), *parts]), data=pd.concat(figures))
 
 
-def verdicts(run: Run) -> Html:
+def verdicts(run: Results) -> View:
+    """The winner or the tie at each load point, for each metric. `data` is the `verdicts` table."""
     rows: dict[Point, dict[str, str]] = {}
     reasons = []
     for verdict in run.verdicts.to_dict("records"):
@@ -100,7 +107,7 @@ def verdicts(run: Run) -> Html:
         rows.setdefault(point, {"Load": point.load, "Lengths": point.lengths})[label(metric)] = outcome
         reasons.append({"Load": str(point), "Metric": label(metric), "Reason": verdict["reason"]})
     if not rows:
-        return markup.note("Nothing was measured that could be ranked.")
+        return View(markup.note("Nothing was measured that could be ranked."), data=run.verdicts)
     key = (
         "A winner's figure is how many times better it is than the runner-up. "
         "In a tie, the leaders cannot be told "
@@ -108,10 +115,11 @@ def verdicts(run: Run) -> Html:
     )
     grid = markup.table(pd.DataFrame(list(rows.values())), "verdicts", run.verdicts)
     explained = markup.folded("Each verdict's reason", markup.table(pd.DataFrame(reasons), "reasons"))
-    return markup.note(key) + grid + explained
+    return View(markup.note(key) + grid + explained, data=run.verdicts)
 
 
-def checks(run: Run) -> Html:
+def checks(run: Results) -> View:
+    """What the fairness checks flagged, and whether it cost a cell its rank. `data` is the `checks` table."""
     rows: dict[tuple[str, str], list[Point]] = {}
     effects = {}
     for check in run.checks.to_dict("records"):
@@ -136,10 +144,10 @@ def checks(run: Run) -> Html:
     for name, arm in run.arms.items():
         if tail := arm.latest.log_tail:
             parts.append(markup.folded(f"The end of {name}'s log", markup.code(tail)))
-    return markup.joined([*parts, _probes(run)])
+    return View(markup.joined([*parts, _probes(run)]), data=run.checks)
 
 
-def _probes(run: Run) -> Html:
+def _probes(run: Results) -> Html:
     words = {True: "yes", False: "no", None: "unknown"}
     questions = {
         "forces_length": "Can be forced to a length",

@@ -1,5 +1,6 @@
 """The parts of capacity.ipynb: what arithmetic predicts, and what explains the measured limit."""
 
+import math
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -8,24 +9,27 @@ import pandas as pd
 
 from enginelab import sizing
 from enginelab.analysis.kinds.capacity import capacities, limit
-from enginelab.analysis.run import Run
+from enginelab.analysis.results import Results
 from enginelab.common.errors import LabError
 from enginelab.common.text import rounded
 from enginelab.report import markup
-from enginelab.report.curves import against_load
 from enginelab.report.fit_figure import fit_figure, usual_formats
-from enginelab.report.panels import View
-from enginelab.report.tables import estimates, without_blanks
+from enginelab.report.view import View
+from enginelab.report.views.curves import against_load, cell_data
+from enginelab.report.views.tables import estimates, without_blanks
 from enginelab.serving.weights.config import known_config, read_config
 from enginelab.sizing.units import size
 from enginelab.study.schema import Study
 from enginelab.workloads.agents import start_tokens
 
+_REUSE = ["working_set_tokens", "cached_share", "ideal_cached_share", "hit_share"]
+_REUSE += ["ttft_hit_p50_ms", "ttft_miss_p50_ms", "stall_max_ms"]
 
-def plan(source: Run | Study) -> View:
-    """By arithmetic alone, for a study that is yet to run or for a stored run."""
-    arms = list(source.arms.values()) if isinstance(source, Run) else []
-    study = Study.parse(source.manifest.parameters) if isinstance(source, Run) else source
+
+def plan(source: Results | Study) -> View:
+    """How many users fit in memory by arithmetic alone, for a run or for a study that is yet to run."""
+    arms = list(source.arms.values()) if isinstance(source, Results) else []
+    study = source.study if isinstance(source, Results) else source
     gpu = next((arm.gpu.name for arm in arms if arm.gpu), study.plan_gpu)
     if not (gpu and study.model and study.context):
         needs = "a `model`, a `context`, and a GPU: `plan_gpu`, or one that it knows"
@@ -50,12 +54,26 @@ def plan(source: Run | Study) -> View:
     )
     sharing = "Sharing the system prompt makes room for a few more."
     text += "." if study.trace else f", and a typical session is {depth:,} deep. {sharing}"
-    view = View(markup.paragraph(text) + markup.table(pd.DataFrame(rows), "plan"))
+    data = pd.DataFrame(
+        [
+            _plan_figures(name, each, tokens)
+            for name, each in deployments.items()
+            for tokens in depths.values()
+        ]
+    )
+    view = View(markup.paragraph(text) + markup.table(pd.DataFrame(rows), "plan"), data=data)
     view.draw(
         partial(fit_figure, deployments, study.context, users),
         "Predicted users against context, for each format",
     )
     return view
+
+
+def _plan_figures(name: str, deployment: sizing.Deployment, tokens: int) -> dict[str, Any]:
+    low, likely, high = sizing.fit(deployment, tokens).sequences
+    sizes = {"weight_bytes": deployment.weight_bytes, "kv_bytes_per_token": deployment.kv_bytes_per_token}
+    fits = {"sequences": likely, "sequences_low": low, "sequences_high": high}
+    return {"format": name, "origin": "predicted", "context": tokens} | sizes | fits
 
 
 def _plan_row(name: str, deployment: sizing.Deployment, depths: Mapping[str, int]) -> dict[str, str]:
@@ -71,7 +89,9 @@ def _plan_row(name: str, deployment: sizing.Deployment, depths: Mapping[str, int
     }
 
 
-def capacity(run: Run) -> markup.Html:
+def capacity(run: Results) -> View:
+    """The most users for which each arm met the SLO, and why it holds no more."""
+    found = capacities(run)
     rows = [
         {
             "Arm": each.name,
@@ -81,26 +101,35 @@ def capacity(run: Run) -> markup.Html:
             "Host cache, GB": f"{gb:g}" if (gb := each.arm.settings.kv_offload_gb) else "",
             "It holds no more because": limit(each),
         }
-        for each in capacities(run)
+        for each in found
     ]
-    return markup.table(without_blanks(rows), "capacity") if rows else markup.note("No arm was measured.")
+    data = pd.DataFrame(
+        [(each.name, not each.fault, each.bracket.holds, each.bracket.fails_at) for each in found],
+        columns=["arm", "ranked", "highest_passing", "lowest_failing"],
+    )
+    data["lowest_failing"] = data["lowest_failing"].replace(math.inf, math.nan).astype("Int64")
+    shown = markup.table(without_blanks(rows), "capacity") if rows else markup.note("No arm was measured.")
+    return View(shown, data=data)
 
 
-def cache_cliff(run: Run) -> View:
+def cache_cliff(run: Results) -> View:
+    """Latency, prompt reuse and working set against users, which show where the prefix cache gives out."""
     metrics = [*run.study.slo, "cached_share", "working_set_tokens", "in_flight_mean", "stall_max_ms"]
     view = against_load(run, metrics, "No cell was measured.")
     rows = [_session_row(cell) for cell in run.cells[run.cells["repeats"] > 0].to_dict("records")]
-    return View(*view.parts, markup.table(without_blanks(rows), "sessions"))
+    return View(
+        *view.parts,
+        markup.table(without_blanks(rows), "sessions"),
+        data=cell_data(run, dict.fromkeys([*metrics, *_REUSE])),
+    )
 
 
 def _session_row(cell: Mapping[Any, Any]) -> dict[str, str]:
     mean, peak = cell["in_flight_mean"], cell["in_flight_peak"]
     in_flight = f"{rounded(mean)}, at most {peak:,.0f}" if pd.notna(mean) else ""
-    figures = ["working_set_tokens", "cached_share", "ideal_cached_share", "hit_share"]
-    figures += ["ttft_hit_p50_ms", "ttft_miss_p50_ms", "stall_max_ms"]
     row = {
         "Arm": cell["arm"],
         "Users connected": f"{cell['concurrency']:,}",
-        "SLO": "met" if cell["meets_slo"] is True else "missed",
+        "SLO": {True: "met", False: "missed"}.get(cell["meets_slo"], "unknown"),
     }
-    return row | {"In flight": in_flight} | estimates(cell, figures)
+    return row | {"In flight": in_flight} | estimates(cell, _REUSE)

@@ -1,6 +1,6 @@
 """Each arm's cells as a curve over the load, with 95% intervals."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pandas as pd
@@ -8,11 +8,12 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from enginelab.analysis.run import Run
+from enginelab.analysis.results import Results
 from enginelab.report.markup import note
-from enginelab.report.panels import MAX_PANELS, Look, View, level_axis, looks, value_axis
+from enginelab.report.style import MAX_PANELS, Look, level_axis, looks, value_axis
+from enginelab.report.view import View
 from enginelab.store.metrics import METRICS, THROUGHPUT
-from enginelab.study.point import Point
+from enginelab.study.point import COLUMNS, Point
 
 LOAD_LABELS = {
     "concurrency": "Concurrent users",
@@ -24,11 +25,18 @@ _HOLLOW = (
 )
 
 
-def looks_of(run: Run) -> dict[str, Look]:
-    return looks({name: arm.settings.engine for name, arm in run.arms.items()})
+def looks_of(run: Results) -> dict[str, Look]:
+    return looks({name: arm.settings.engine for name, arm in run.stored_arms.items()})
 
 
-def _groups(run: Run, metric: str) -> Iterator[tuple[Point, pd.DataFrame]]:
+def cell_data(run: Results, metrics: Iterable[str]) -> pd.DataFrame:
+    """The cells' metrics with their intervals, beside the columns that say which cell each row is."""
+    figures = (f"{name}{end}" for name in metrics for end in ("", "_low", "_high"))
+    columns = ["cell", "arm", *COLUMNS, "origin", "ranked", *figures]
+    return run.cells[[name for name in columns if name in run.cells]]
+
+
+def _groups(run: Results, metric: str) -> Iterator[tuple[Point, pd.DataFrame]]:
     """The cells that know the metric, by kind of load and pair of lengths."""
     cells = run.cells[run.cells[metric].notna()]
     points = [Point.of(cell) for cell in cells.to_dict("records")]
@@ -62,8 +70,8 @@ def _legend(look: dict[str, Look], cells: pd.DataFrame) -> dict[str, Look]:
     return {arm: style for arm, style in look.items() if arm in set(cells["arm"])}
 
 
-def against_load(run: Run, metrics: list[str], absent: str) -> View:
-    view, look = View(), looks_of(run)
+def against_load(run: Results, metrics: list[str], absent: str) -> View:
+    view, look = View(data=cell_data(run, metrics)), looks_of(run)
     wanted = [(metric, point, cells) for metric in metrics for point, cells in _groups(run, metric)]
     for metric, point, cells in sorted(wanted, key=lambda each: each[1].order[:3])[-MAX_PANELS:]:
         with view.panel(
@@ -89,20 +97,29 @@ def against_load(run: Run, metrics: list[str], absent: str) -> View:
         view.parts.append(
             note(f"These are the {MAX_PANELS} longest of {len(wanted)} panels; the table has every cell.")
         )
-    return view if wanted else View(note(absent))
+    if not wanted:
+        view.parts.append(note(absent))
+    return view
 
 
-def _title(run: Run, point: Point, cells: pd.DataFrame) -> str:
+def _title(run: Results, point: Point, cells: pd.DataFrame) -> str:
     what = "agent sessions" if run.study.has_sessions else point.lengths
     return f"{what[0].upper()}{what[1:]} ({' and '.join(cells['origin'].unique())})"
 
 
-def throughput(run: Run) -> View:
+def throughput(run: Results) -> View:
+    """Output tokens a second against the load, in one figure for each pair of lengths."""
     view = against_load(run, [THROUGHPUT], "No cell has a throughput.")
-    return View(*view.parts, note(_HOLLOW)) if run.cells[THROUGHPUT].notna().any() else view
+    if view.figures:
+        view.parts.append(note(_HOLLOW))
+    return view
 
 
-def latency(run: Run) -> View:
+def latency(run: Results) -> View:
+    """Time to first token (TTFT) and time per output token (TPOT) against the load.
+
+    It draws the percentiles that the SLO limits, or else the medians.
+    """
     known = [name for name in ("ttft", "tpot") if run.cells[f"{name}_p50_ms"].notna().any()] or ["latency"]
     metrics = []
     for name in known:
@@ -110,18 +127,23 @@ def latency(run: Run) -> View:
     return against_load(run, metrics, "No cell has a latency.")
 
 
-def goodput(run: Run) -> View:
+def goodput(run: Results) -> View:
+    """Requests a second that met every limit of the SLO, against the load."""
     absent = "No cell has a goodput." if run.study.slo else "Goodput needs an `slo` in the study."
     return against_load(run, ["goodput_per_s"], absent)
 
 
-def energy(run: Run) -> View:
+def energy(run: Results) -> View:
+    """Joules for each output token against the load, if the GPUs reported their energy."""
     absent = "No GPU's energy was read, so joules a token are unknown."
     return against_load(run, ["joules_per_token"], absent)
 
 
-def frontier(run: Run) -> View:
-    view, look = View(), looks_of(run)
+def frontier(run: Results) -> View:
+    """Total throughput against each user's speed. `data` has that speed as `user_tokens_per_s`."""
+    data = cell_data(run, [THROUGHPUT, "tpot_p50_ms"])
+    speed = 1e3 / data["tpot_p50_ms"].where(data["tpot_p50_ms"] > 0)
+    view, look = View(data=data.assign(user_tokens_per_s=speed)), looks_of(run)
     for point, cells in list(_groups(run, "tpot_p50_ms"))[-MAX_PANELS:]:
         speeds = {
             f"speed{ours}": 1e3 / cells[f"tpot_p50_ms{theirs}"]
@@ -147,4 +169,4 @@ def frontier(run: Run) -> View:
     caption = (
         "The grey band joins the ranked cells that no other beats on both axes; the numbers are their loads."
     )
-    return View(*view.parts, note(caption if view.parts else "No cell has a TPOT."))
+    return View(*view.parts, note(caption if view.parts else "No cell has a TPOT."), data=view.data)

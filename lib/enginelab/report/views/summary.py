@@ -8,14 +8,16 @@ import yaml
 from enginelab.analysis.answer import Answer
 from enginelab.analysis.arms import ArmRecord
 from enginelab.analysis.kinds import decide
-from enginelab.analysis.run import Run
+from enginelab.analysis.results import Results
 from enginelab.common.text import count, join
 from enginelab.report import markup
 from enginelab.report.markup import Html
-from enginelab.report.tables import without_blanks
+from enginelab.report.view import View
+from enginelab.report.views.tables import without_blanks
+from enginelab.study.point import Point
 
 
-def about(run: Run) -> str:
+def about(run: Results) -> str:
     models = dict.fromkeys(filter(None, (arm.settings.model for arm in run.arms.values())))
     hardware = dict.fromkeys(filter(None, (arm.hardware for arm in run.arms.values())))
     days = sorted({started[:10] for started in run.trials["started"].dropna()})
@@ -28,11 +30,14 @@ def about(run: Run) -> str:
     return " · ".join(filter(None, parts))
 
 
-def answer(run: Run) -> Html:
-    return opening(run, decide(run))
+def answer(run: Results) -> View:
+    """What the run recommends, how sure that is, and its caveats. `data` has the cells that decide it."""
+    found = decide(run)
+    deciding = [found.point in (None, Point.of(cell)) for cell in run.cells.to_dict("records")]
+    return View(opening(run, found), data=run.cells[deciding])
 
 
-def opening(run: Run, found: Answer) -> Html:
+def opening(run: Results, found: Answer) -> Html:
     body = [*map(markup.paragraph, found.details[:2]), markup.bullets(found.details[2:])]
     for name in found.arms:
         if command := run.arms[name].latest.command:
@@ -54,10 +59,12 @@ def opening(run: Run, found: Answer) -> Html:
     return markup.title(run.title) + markup.note(about(run)) + box + caveats
 
 
-def differences(run: Run) -> Html:
+def differences(run: Results) -> View:
+    """The conditions that differ between compared runs, with a column for each run."""
     if run.differences is None or run.differences.empty:
-        return markup.note("Nothing that was recorded differs.")
-    return markup.table(run.differences.rename_axis("").reset_index(), "differences")
+        return View(markup.note("Nothing that was recorded differs."))
+    data = run.differences.rename_axis("condition").reset_index()
+    return View(markup.table(data.rename(columns={"condition": ""}), "differences"), data=data)
 
 
 def arm_facts(arm: ArmRecord) -> dict[str, str]:
@@ -79,7 +86,8 @@ def arm_facts(arm: ArmRecord) -> dict[str, str]:
     return {name: str(value or "") for name, value in facts.items()}
 
 
-def provenance(run: Run) -> Html:
+def provenance(run: Results) -> View:
+    """What ran, with which commands, and how to run it again. `data` has a row for each arm."""
     manifest = run.manifest
     facts = without_blanks([{"Arm": name} | arm_facts(arm) for name, arm in run.arms.items()])
     shared = [name for name in facts.columns[1:] if facts[name].nunique() == 1]
@@ -95,12 +103,13 @@ def provenance(run: Run) -> Html:
         places = run.trials[["cell", "repeat", "host", "gpus", "hardware"]].astype(str)
         parts.append(markup.folded("Where each trial ran", markup.table(pd.DataFrame(places), "places")))
     if manifest.origin != "measured":
-        return markup.joined(parts)
+        return View(markup.joined(parts), data=facts)
     clocks = {"kernel": "the kernel's socket timestamps", "process": "the process's clock"}
     used = join([clocks[clock] for clock in run.requests["clock"].dropna().unique()] or ["no clock"])
     machine = manifest.machine
     study = {key: value for key, value in manifest.parameters.items() if key != "out"} | {
-        "seed": manifest.seed
+        "seed": manifest.seed,
+        **run.query.keys,
     }
     text = (
         f"enginelab {manifest.enginelab} sent the load from {machine.cores} "
@@ -109,4 +118,5 @@ def provenance(run: Run) -> Html:
     )
     rerun = f"enginelab run study.yaml --out {shlex.quote(f'runs/{run.path.name}-again')}"
     study_file = yaml.safe_dump(study, sort_keys=False, default_flow_style=None, allow_unicode=True)
-    return markup.joined([*parts, markup.paragraph(text), markup.code(study_file), markup.code(rerun)])
+    parts += [markup.paragraph(text), markup.code(study_file), markup.code(rerun)]
+    return View(markup.joined(parts), data=facts)

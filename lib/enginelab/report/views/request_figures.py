@@ -7,10 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from enginelab.analysis.kinds import decide
-from enginelab.analysis.run import Run
-from enginelab.report.curves import looks_of
+from enginelab.analysis.results import Results
 from enginelab.report.markup import note
-from enginelab.report.panels import MAX_PANELS, View, short, value_axis
+from enginelab.report.style import MAX_PANELS, short, value_axis
+from enginelab.report.view import View
+from enginelab.report.views.curves import looks_of
 from enginelab.store.metrics import METRICS
 from enginelab.study.point import Point
 
@@ -19,7 +20,7 @@ _QUANTILES = 2000
 _NO_REQUESTS = "No single request was recorded."
 
 
-def _deciding(run: Run) -> tuple[Point, pd.DataFrame] | None:
+def _deciding(run: Results) -> tuple[Point, pd.DataFrame] | None:
     recorded = set(run.requests["cell"].unique())
     points = {
         cell["cell"]: Point.of(cell) for cell in run.cells.to_dict("records") if cell["cell"] in recorded
@@ -31,10 +32,14 @@ def _deciding(run: Run) -> tuple[Point, pd.DataFrame] | None:
     return point, run.requests[run.requests["cell"].isin([cell for cell in points if points[cell] == point])]
 
 
-def distributions(run: Run) -> View:
+def distributions(run: Results) -> View:
+    """The spread of single requests' times at the load point that decides the answer.
+
+    To see another load point, `select` it first. `data` has the requests.
+    """
     if not (found := _deciding(run)):
-        return View(note(_NO_REQUESTS))
-    (point, requests), view, look = found, View(), looks_of(run)
+        return View(note(_NO_REQUESTS), data=run.requests)
+    (point, requests), view, look = found, View(data=found[1]), looks_of(run)
     for metric in ("ttft_ms", "tpot_ms", "latency_ms", "stall_ms"):
         values = {
             str(arm): own.to_numpy()
@@ -55,12 +60,16 @@ def distributions(run: Run) -> View:
             axes.set_ylim(0, 1.02)
             axes.yaxis.set_major_formatter(PercentFormatter(1))
             value_axis(axes, "x", [end for own in values.values() for end in (own.min(), own.max())])
-    return view if view.parts else View(note("No request succeeded."))
+    return view if view.parts else View(note("No request succeeded."), data=requests)
 
 
-def timeline(run: Run) -> View:
+def timeline(run: Results) -> View:
+    """When each request waited and when it decoded, in each arm's first trial at the deciding load point.
+
+    To see another load point, `select` it first. `data` has the requests that are drawn.
+    """
     if not (found := _deciding(run)):
-        return View(note(_NO_REQUESTS))
+        return View(note(_NO_REQUESTS), data=run.requests)
     (point, requests), view, look = found, View(), looks_of(run)
     drawn = []
     for arm, own in list(requests.dropna(subset="sent_s").groupby("arm", sort=False))[:MAX_PANELS]:
@@ -79,7 +88,7 @@ def timeline(run: Run) -> View:
         "pale until its first token, solid while it "
         "decodes, and black if it failed. The lower part is the server's own account, where it gives one."
     )
-    return View(*view.parts, note(caption))
+    return View(*view.parts, note(caption), data=pd.concat([each[1] for each in drawn] or [requests[:0]]))
 
 
 def _draw_timeline(

@@ -1,9 +1,8 @@
-"""A stored run as DataFrames."""
+"""Derive a run's tables from its stored records."""
 
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,86 +14,57 @@ from enginelab.analysis.broken_models import broken_models
 from enginelab.analysis.cells import Cell, Row, build_cell
 from enginelab.analysis.fairness import Flag
 from enginelab.analysis.requests import as_frame, timed
+from enginelab.analysis.results import CELL_FIGURES, Query, Results, typed
 from enginelab.analysis.trials import TrialFigures, reduce_trial
-from enginelab.analysis.verdicts import verdict_table
 from enginelab.store.directory import RunDirectory
-from enginelab.store.metrics import METRICS, WITH_INTERVALS
+from enginelab.store.metrics import METRICS
 from enginelab.store.records import Manifest
 from enginelab.store.trial import Trial, request_table
 from enginelab.study.point import COLUMNS, Point
-from enginelab.study.schema import Study
 
 _KEYS = ["cell", "arm", *COLUMNS]
 _FIGURES = [name for name, metric in METRICS.items() if metric.table == "trials"]
-_CELL_FIGURES = [
-    *(name for name, metric in METRICS.items() if metric.table != "requests"),
-    *(f"{name}_{end}" for name in WITH_INTERVALS for end in ("low", "high")),
-]
 _CELL_COLUMNS = [
     *_KEYS,
     *("engine", "origin", "repeats", "requests", "failed", "flags", "ranked", "not_ranked_because"),
-    *_CELL_FIGURES,
+    *CELL_FIGURES,
     *("few_samples", "meets_slo", "slo_misses", "error", "log_tail"),
 ]
 _ABOUT_TRIAL = ["repeat", "started", "launch", "halted", "host", "gpus", "hardware", "requests", "failed"]
 _TRIAL_COLUMNS = [*_KEYS, *_ABOUT_TRIAL, *_FIGURES, "meets_slo"]
 _ABOUT_REQUEST = ["repeat", "ok", "error", "input_tokens", "output_tokens"]
 _REQUESTS_FIRST = [*_KEYS, *_ABOUT_REQUEST, "ttft_ms", "tpot_ms", "latency_ms"]
-_WHOLE = ["concurrency", "batch_size", "asked_input_tokens", "asked_output_tokens", "requests", "failed"]
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Run:
-    """`requests`, `cells` and `verdicts` are the public tables; docs/metrics.md lists their columns."""
+@dataclass(frozen=True)
+class StoredRun:
+    """A run directory in memory, before anything is judged."""
 
     path: Path
     manifest: Manifest
-    study: Study
     arms: dict[str, ArmRecord]
-    requests: pd.DataFrame
-    trials: pd.DataFrame  # one row for each repeat of a cell
-    cells: pd.DataFrame
-    checks: pd.DataFrame  # one row for each flag of a cell
-    samples: pd.DataFrame  # of the GPUs and the engine's own metrics
-    differences: pd.DataFrame | None = None  # between the runs that were combined into this one
+    planned: dict[str, Row]
+    trials: dict[str, list[TrialFigures]]
 
-    @property
-    def margin(self) -> float:
-        return self.study.margin_percent / 100
-
-    @property
-    def title(self) -> str:
-        return self.manifest.title or self.path.name
-
-    @cached_property
-    def verdicts(self) -> pd.DataFrame:
-        return typed(verdict_table(self.cells, self.trials, self.margin))
-
-    def __repr__(self) -> str:
-        return (
-            f"<Run {self.title}: {len(self.arms)} arms, "
-            f"{len(self.cells)} cells, {len(self.requests):,} requests>"
-        )
+    @classmethod
+    def read(cls, path: Path) -> "StoredRun":
+        directory = RunDirectory(path.expanduser().absolute())
+        manifest = directory.manifest()
+        arms = read_arms(manifest, directory.launches())
+        planned = {cell.cell: cell.model_dump() for cell in manifest.cells}
+        return cls(directory.path, manifest, arms, planned, _read_trials(directory.trials(), planned, arms))
 
 
-def typed(frame: pd.DataFrame) -> pd.DataFrame:
-    whole = {name: "Int64" for name in _WHOLE if name in frame}
-    figures = [name for name in ("request_rate", *_CELL_FIGURES) if name in frame]
-    return frame.astype(dict.fromkeys([*whole, *figures], "float64")).astype(whole)
+def read_results(path: Path) -> Results:
+    return derive(StoredRun.read(path), Query())
 
 
-def load_run(path: str | os.PathLike[str]) -> Run:
-    """Read a run directory. It needs no GPU, and works while the run is still going."""
-    return read_run(Path(path))
-
-
-def read_run(path: Path, slo: Mapping[str, float] | None = None) -> Run:
-    directory = RunDirectory(path.expanduser().absolute())
-    manifest = directory.manifest()
-    study = manifest.study if slo is None else manifest.study.model_copy(update={"slo": slo})
-    arms = read_arms(manifest, directory.launches())
-    planned = {cell.cell: cell.model_dump() for cell in manifest.cells}
-    trials = _read_trials(directory.trials(), planned, arms)
+def derive(stored: StoredRun, query: Query) -> Results:
+    manifest, arms, trials = stored.manifest, stored.arms, stored.trials
+    study = manifest.study.model_copy(update=query.keys)
+    planned = {
+        name: cell for name, cell in stored.planned.items() if query.cells is None or name in query.cells
+    }
     order = {arm: index for index, arm in enumerate(arms)}
     cells = [
         build_cell(cell, trials[cell["cell"]], arms[cell["arm"]], manifest, study)
@@ -115,8 +85,8 @@ def read_run(path: Path, slo: Mapping[str, float] | None = None) -> Run:
     checks = [
         {key: cell.row[key] for key in _KEYS} | _flag_row(flag) for cell in cells for flag in cell.flags
     ]
-    return Run(
-        directory.path,
+    return Results(
+        stored.path,
         manifest,
         study,
         arms,
@@ -127,6 +97,8 @@ def read_run(path: Path, slo: Mapping[str, float] | None = None) -> Run:
         cells=typed(pd.DataFrame(list(map(_cell_row, cells)), columns=_CELL_COLUMNS)),
         checks=typed(pd.DataFrame(checks, columns=[*_KEYS, "flag", "material", "reason"])),
         samples=pd.DataFrame(samples, columns=None if samples else ["cell", "arm", "repeat", "at_s"]),
+        query=query,
+        derive=partial(derive, stored),
     )
 
 
@@ -154,6 +126,7 @@ def _read_trials(
 
 
 def _check_across_arms(cells: list[Cell], arms: Mapping[str, ArmRecord], in_sessions: bool) -> None:
+    # Every stored arm is a witness, so that leaving the others out cannot clear a broken model.
     broken = broken_models({name: arm.probe.answers or [] for name, arm in arms.items()})
     points: dict[Point, dict[str, Cell]] = {}
     for cell in cells:

@@ -8,18 +8,20 @@ import seaborn as sns
 from matplotlib.colors import LogNorm
 
 from enginelab.analysis import verdicts
-from enginelab.analysis.run import Run
+from enginelab.analysis.results import Results, typed
 from enginelab.analysis.statistics import rank
 from enginelab.common.text import rounded
 from enginelab.report import markup
-from enginelab.report.curves import LOAD_LABELS
-from enginelab.report.panels import MAX_PANELS, View, short
-from enginelab.report.tables import estimate, marked
+from enginelab.report.style import MAX_PANELS, short
+from enginelab.report.view import View
+from enginelab.report.views.curves import LOAD_LABELS, cell_data
+from enginelab.report.views.tables import estimate, marked
 from enginelab.store.metrics import THROUGHPUT, label
-from enginelab.study.point import Point
+from enginelab.study.point import COLUMNS, Point
 
 
-def grid_table(run: Run) -> markup.Html:
+def grid_table(run: Results) -> View:
+    """Throughput by load and lengths, with a column for each arm."""
     parts = []
     for metric in (THROUGHPUT, "decode_tokens_per_s"):
         rows = [
@@ -32,13 +34,13 @@ def grid_table(run: Run) -> markup.Html:
         if run.cells[metric].notna().any():
             title = f"{label(metric).capitalize()}, output tokens/s (95% interval)"
             parts += [markup.heading(title), markup.table(pd.DataFrame(rows), metric)]
-    return markup.joined(
-        [*parts, markup.note("† Not ranked; see the checks.")] if not run.cells["ranked"].all() else parts
-    )
+    if not run.cells["ranked"].all():
+        parts.append(markup.note("† Not ranked; see the checks."))
+    return View(markup.joined(parts), data=cell_data(run, [THROUGHPUT, "decode_tokens_per_s"]))
 
 
-def _heat_maps(rows: list[dict[str, Any]], title: str, **options: Any) -> View:
-    view = View()
+def _heat_maps(rows: list[dict[str, Any]], data: pd.DataFrame, title: str, **options: Any) -> View:
+    view = View(data=data)
     frame = pd.DataFrame(rows)
     points: list[Point] = sorted(frame["point"], key=lambda point: point.order)
     columns, levels = (
@@ -72,24 +74,26 @@ def _heat_maps(rows: list[dict[str, Any]], title: str, **options: Any) -> View:
     return view
 
 
-def heat_maps(run: Run) -> View:
+def heat_maps(run: Results) -> View:
+    """Throughput by load and lengths, as one heat map for each arm."""
     rows = [
         {"arm": cell["arm"], "point": Point.of(cell), "value": rate, "text": marked(rounded(rate), cell)}
         for cell in run.cells.to_dict("records")
         if (rate := cell[THROUGHPUT]) > 0
     ]
+    data = cell_data(run, [THROUGHPUT])
     if not rows:
-        return View(markup.note("No cell has a throughput."))
+        return View(markup.note("No cell has a throughput."), data=data)
     rates = [row["value"] for row in rows]
     return _heat_maps(
-        rows, "output tokens/s", cmap="viridis", norm=LogNorm(min(rates) / 1.01, max(rates) * 1.01)
+        rows, data, "output tokens/s", cmap="viridis", norm=LogNorm(min(rates) / 1.01, max(rates) * 1.01)
     )
 
 
-def speedups(run: Run) -> View:
-    """Each ratio's interval is from that pair's repeats alone."""
-    baseline = run.study.baseline or next(iter(run.arms))
-    repeats, rows = verdicts.by_cell(run.trials), []
+def speedups(run: Results) -> View:
+    """Each arm's throughput as a ratio to the baseline's, with an interval from that pair's repeats."""
+    baseline = run.study.baseline if run.study.baseline in run.arms else next(iter(run.arms))
+    repeats, rows = verdicts.by_cell(run.trials), list[dict[str, Any]]()
     for point, cells in verdicts.by_point(run.cells).items():
         sound = {cell["arm"]: cell for cell in cells if cell["ranked"] and cell[THROUGHPUT] > 0}
         for arm in [arm for arm in sound if arm != baseline] if baseline in sound else ():
@@ -97,16 +101,31 @@ def speedups(run: Run) -> View:
                 name: [trial[THROUGHPUT] for trial in repeats[sound[name]["cell"]] if trial[THROUGHPUT] > 0]
                 for name in (arm, baseline)
             }
-            ratio, span = sound[arm][THROUGHPUT] / sound[baseline][THROUGHPUT], ""
+            ratio = sound[arm][THROUGHPUT] / sound[baseline][THROUGHPUT]
+            row: dict[str, Any] = {
+                "arm": arm,
+                "point": point,
+                "value": ratio,
+                "text": f"{ratio:.2f}×",
+            } | point.columns()
             if min(map(len, pair.values())) > 1:
                 gap = rank(pair, higher_is_better=True, margin=0).gaps[0]
-                span = f"\n({ratio * gap.low / gap.ratio:.2f}–{ratio * gap.high / gap.ratio:.2f})"
-            rows.append({"arm": arm, "point": point, "value": ratio, "text": f"{ratio:.2f}×{span}"})
+                low, high = ratio * gap.low / gap.ratio, ratio * gap.high / gap.ratio
+                row |= {
+                    "speedup_low": low,
+                    "speedup_high": high,
+                    "text": f"{ratio:.2f}×\n({low:.2f}–{high:.2f})",
+                }
+            rows.append(row | {"baseline": baseline, "speedup": ratio})
+    columns = ["arm", "baseline", *COLUMNS, "speedup", "speedup_low", "speedup_high"]
+    data = typed(pd.DataFrame(rows, columns=columns))
     if not rows:
-        return View(markup.note(f"No ranked cell can be set against the baseline, {baseline}."))
+        return View(markup.note(f"No ranked cell can be set against the baseline, {baseline}."), data=data)
     reach = max(1.25, *(max(row["value"], 1 / row["value"]) for row in rows))
-    view = _heat_maps(rows, f"speed-up over {short(baseline)}", cmap="RdBu", norm=LogNorm(1 / reach, reach))
-    return View(
-        *view.parts,
-        markup.note("Ratios of throughput, with 95% intervals. A cell that is not ranked is blank."),
+    view = _heat_maps(
+        rows, data, f"speed-up over {short(baseline)}", cmap="RdBu", norm=LogNorm(1 / reach, reach)
     )
+    view.parts.append(
+        markup.note("Ratios of throughput, with 95% intervals. A cell that is not ranked is blank.")
+    )
+    return view

@@ -1,0 +1,31 @@
+"""The views that `enginelab.show` offers, and that reports are made of."""
+
+from enginelab.report.views.capacity import cache_cliff, capacity, plan
+from enginelab.report.views.curves import energy, frontier, goodput, latency, throughput
+from enginelab.report.views.grid import grid_table, heat_maps, speedups
+from enginelab.report.views.request_figures import distributions, timeline
+from enginelab.report.views.summary import answer, differences, provenance
+from enginelab.report.views.tables import checks, profile, results, verdicts
+
+__all__ = [
+    "answer",
+    "cache_cliff",
+    "capacity",
+    "checks",
+    "differences",
+    "distributions",
+    "energy",
+    "frontier",
+    "goodput",
+    "grid_table",
+    "heat_maps",
+    "latency",
+    "plan",
+    "profile",
+    "provenance",
+    "results",
+    "speedups",
+    "throughput",
+    "timeline",
+    "verdicts",
+]
