@@ -11,12 +11,16 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from enginelab import load_run
-from enginelab.common import web
+from enginelab.common import files, web
 from enginelab.serving.server import free_port
 from helpers import CHROMIUM, ROOT, cli, copy_of_checkout, processes_naming, trials_in, wait_for
 
 pytestmark = [pytest.mark.engine, pytest.mark.skipif(not CHROMIUM, reason="there is no Chromium")]
 SLOW_MS = 300_000  # the first use downloads llama.cpp and the model
+SETTINGS = {
+    "notebook-extension/tracker": {"windowingMode": "none"},  # so that every cell is in the page
+    "apputils-extension/notification": {"fetchNews": "false"},
+}
 CONTRAST = """cell => {
     const light = color => color.match(/[\\d.]+/g).slice(0, 3).reduce((sum, each) => sum + each / 765, 0);
     let behind = cell;
@@ -28,17 +32,17 @@ CONTRAST = """cell => {
 class Lab:
     def __init__(self, page):
         self.page = page
-        self.notebook = page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
 
     def command(self, name, **arguments):
         self.page.evaluate("([name, args]) => { jupyterapp.commands.execute(name, args) }", [name, arguments])
 
-    def wait_for_kernel(self, title):
+    def turn_to(self, title):
         self.page.wait_for_function(
             """title => { const panel = window.jupyterapp?.shell.currentWidget;
             return panel?.title.label === title && panel.sessionContext.kernelDisplayStatus === "idle" }""",
             arg=title,
         )
+        self.notebook = self.page.locator("#" + self.page.evaluate("jupyterapp.shell.currentWidget.id"))
 
     def cell(self, text):
         """Found by its place, so that it is still found once its text is replaced."""
@@ -60,9 +64,10 @@ class Lab:
 @pytest.fixture
 def lab(tmp_path):
     root, env = copy_of_checkout(tmp_path)
-    settings = tmp_path / "settings" / "@jupyterlab" / "notebook-extension"
-    settings.mkdir(parents=True)
-    (settings / "tracker.jupyterlab-settings").write_text(json.dumps({"windowingMode": "none"}))
+    for name, settings in SETTINGS.items():
+        files.write_text(
+            tmp_path / "settings/@jupyterlab" / f"{name}.jupyterlab-settings", json.dumps(settings)
+        )
     env |= {"JUPYTERLAB_SETTINGS_DIR": str(tmp_path / "settings"), "JUPYTER_PREFER_ENV_PATH": "1"}
     env |= {name: str(tmp_path / name) for name in ("JUPYTERLAB_WORKSPACES_DIR", "JUPYTER_RUNTIME_DIR")}
     port, token = free_port(), os.urandom(8).hex()
@@ -88,7 +93,7 @@ def lab(tmp_path):
 
 def test_a_first_visit(lab):
     lab, root, env = lab
-    lab.wait_for_kernel("start_here.ipynb")
+    lab.turn_to("start_here.ipynb")
     lab.command("notebook:run-all-cells")
     expect(lab.cell("write_report").locator(".jp-OutputArea")).to_contain_text("strict.html")
     assert "This SLO was chosen after measuring" in (root / "strict.html").read_text()
@@ -103,7 +108,7 @@ def test_a_first_visit(lab):
     wait_for(lambda: table.evaluate(CONTRAST) > 0.5)
 
     lab.notebook.get_by_role("link", name="engine_comparison").click()
-    lab.wait_for_kernel("engine_comparison.ipynb")
+    lab.turn_to("engine_comparison.ipynb")
     parameters, measuring = lab.cell("# Parameters"), lab.cell("measure(globals())")
     lab.run(lab.cell("import show"))
     lab.run(parameters, "# Parameters\nconcurency = [1, 2]")

@@ -83,6 +83,7 @@ def test_a_notebook_reads_a_bundled_run_and_its_worked_cells_give_tables(name, w
     done = papermill(name, tmp_path, *words)
     assert done.returncode == 0, done.stderr
     cells = nbformat.read(tmp_path / "out.ipynb", as_version=4).cells
+    assert not any(output.get("name") == "stderr" for cell in cells for output in cell.get("outputs", ()))
     worked = [cell for cell in cells if cell.cell_type == "code" and cell.id.startswith("explore")]
     assert [["<td>" in output.data["text/html"] for output in cell.outputs] for cell in worked] in (
         [[True]] * 2,

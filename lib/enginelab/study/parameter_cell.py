@@ -11,7 +11,7 @@ from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from enginelab.common.errors import InputError
 
 _INJECTED = "# Parameters\n"  # how the cell that papermill adds begins
-_MARK = "# Parameters"
+_MARK = "# Parameters:"
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.comprehension)
 
 
@@ -67,7 +67,7 @@ class ParameterCell:
             return
         source, cell_id = result.info.raw_cell or "", result.info.cell_id
         is_first = self._cells_run == 2 and cell_id is None
-        if not (cell_id == "parameters" or source.startswith(_MARK) or is_first):
+        if not (cell_id == "parameters" or source.startswith((_MARK, _INJECTED)) or is_first):
             return
         if not result.success:
             self._problem = "the parameters cell failed; mend it and run it again"

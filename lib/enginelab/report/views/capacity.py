@@ -90,7 +90,10 @@ def _plan_row(name: str, deployment: sizing.Deployment, depths: Mapping[str, int
 
 
 def capacity(run: Results) -> View:
-    """The most users for which each arm met the SLO, and why it holds no more."""
+    """The most users for which each arm met the SLO, and why it holds no more.
+
+    In `data`, `highest_passing` is 0 if no load passed, and `lowest_failing` null if none failed.
+    """
     found = capacities(run)
     rows = [
         {

@@ -4,6 +4,7 @@ import fnmatch
 import hashlib
 import json
 import threading
+import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
@@ -18,6 +19,9 @@ _Reply = TypeVar("_Reply")
 CHECKPOINT = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py"]
 # Second copies of the weights, in other formats.
 COPIES = ["original/*", "onnx/*", "metal/*", "consolidated*"]
+
+# Importing the Hub's client in a kernel warns that its progress bars have no widget. We show our own.
+warnings.filterwarnings("ignore", "IProgress not found")
 
 
 @dataclass(frozen=True)
