@@ -140,6 +140,8 @@ def _study(given: Mapping[str, Any], default_study: str) -> Study:
             if not isinstance(name, str) or name not in arms:
                 raise InputError(unknown("arm", str(name), arms))
         keys["arms"] = {name: arms[name] for name in names}
+        if parameters.get("baseline") in arms.keys() - set(names):
+            del parameters["baseline"]
     scheduler_for(study := load_study(parameters, keys))
     return study
 

@@ -75,6 +75,11 @@ def test_a_mistake_in_the_cell_is_refused(shell, cell, said):
         study_after(shell, ("imports", SETUP), cell)
 
 
+def test_arms_may_be_chosen_without_the_studys_baseline():
+    study = notebook.study_of({"study": "cpu-decode", "arms": ["ollama"]})
+    assert (list(study.arms), study.baseline) == (["ollama"], None)
+
+
 def test_a_notebook_of_an_earlier_release_still_takes_variables_from_any_cell(shell):
     assert study_after(shell, "repeats = None\nnp = 1", "repeats = 1 + 1").repeats == 2
     shell.run_cell("stored_run = 'example'\nname = 'a loop variable'")

@@ -46,7 +46,7 @@ def test_more_arms_loads_and_repeats_resume(serve, out):
 
 def test_a_narrower_study_leaves_the_stored_one_whole(serve, out, tmp_path):
     arms = {"a": serve(), "b": serve()}
-    whole = measure(study(out, arms, concurrency=[1, 2], repeats=2))
+    whole = measure(study(out, arms, concurrency=[1, 2], repeats=2, baseline="a"))
     narrowed = measure(study(out, {"b": arms["b"]}, concurrency=2))
     assert Study.parse(narrowed.manifest.parameters) == Study.parse(whole.manifest.parameters)
     assert list(narrowed.arms) == ["a", "b"]

@@ -65,7 +65,7 @@ def write(
 
 
 def saved_parameters(own: Path) -> list[str]:
-    """The parameters that a notebook sets to anything but None. It refuses a notebook that cannot be used."""
+    """The parameters that a notebook gives a value. It refuses a notebook that cannot be used."""
     cells = [
         cell for cell in layouts.read_notebook(own).cells if "parameters" in cell.metadata.get("tags", ())
     ]
@@ -73,7 +73,7 @@ def saved_parameters(own: Path) -> list[str]:
         statements = ast.parse(TransformerManager().transform_cell(cells[0].source)).body
     except SyntaxError as fault:
         raise InputError(f"{own}: line {fault.lineno} of the parameters cell is not valid Python") from None
-    setting = [each for each in statements if not ast.unparse(each).endswith(" = None")]
+    setting = [each for each in statements if not ast.unparse(each).endswith((" = None", " = []"))]
     return list(
         dict.fromkeys(name for each in setting for name in assigned_names(each) if name in _PARAMETERS)
     )

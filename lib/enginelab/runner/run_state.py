@@ -162,6 +162,8 @@ def _widened(study: Study, stored: Manifest, arms: list[str]) -> dict[str, Any]:
             parameters[key] = sorted({*earlier, *values})
     if before.repeats > study.repeats:
         parameters["repeats"] = before.repeats
+    if not study.baseline and before.baseline in set(arms) - study.arms.keys():
+        parameters["baseline"] = before.baseline
     changed = [key for key in SharedKeys.model_fields if parameters.get(key) != stored.parameters.get(key)]
 
     def as_stored(arm: str) -> dict[str, Any]:

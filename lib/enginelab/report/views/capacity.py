@@ -111,8 +111,11 @@ def capacity(run: Results) -> View:
         columns=["arm", "ranked", "highest_passing", "lowest_failing"],
     )
     data["lowest_failing"] = data["lowest_failing"].replace(math.inf, math.nan).astype("Int64")
-    shown = markup.table(without_blanks(rows), "capacity") if rows else markup.note("No arm was measured.")
-    return View(shown, data=data)
+    if rows:
+        return View(markup.table(without_blanks(rows), "capacity"), data=data)
+    return View(
+        markup.note("No trial can be judged." if run.study.slo else "Capacity needs an `slo`."), data=data
+    )
 
 
 def cache_cliff(run: Results) -> View:
