@@ -52,7 +52,9 @@ def test_a_figure_shows_its_data_and_can_be_restyled_and_saved(tmp_path):
 
 def test_changing_a_views_data_leaves_the_run_alone():
     run = load_run("example")
-    show.results(run).data.loc[:, "output_tokens_per_s"] = 0
+    data = show.results(run).data
+    data.loc[:, "output_tokens_per_s"] = 0
+    assert data["output_tokens_per_s"].max() == 0
     assert run.cells["output_tokens_per_s"].min() > 0
 
 
