@@ -118,7 +118,7 @@ def _measure_and_report(study: "Study", directory: "RunDirectory", own: Path | N
     from enginelab.runner.child import measure_in_child
 
     # The user's notebook only reads the run, so that nothing in it can change or lose what is measured.
-    rebuild.saved_parameters(own)
+    rebuild.read_own(own)
     measure_in_child(study, lambda update: print(update, file=sys.stderr, flush=True))
     rebuild.rebuild([directory.path], own=own, judges=False)
 

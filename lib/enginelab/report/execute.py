@@ -18,10 +18,9 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 
-from enginelab.common import files
 from enginelab.common.errors import InputError, Interrupted, LabError
 from enginelab.common.text import strip_controls
-from enginelab.report.page import write_report
+from enginelab.report.page import render, save
 
 
 def execute(
@@ -32,9 +31,9 @@ def execute(
         # papermill reads braces in a path as a template, so it sees none of the real paths.
         nbformat.write(source, Path(folder, "in.ipynb"))
         _run(Path(folder, "in.ipynb"), executed := Path(folder, "out.ipynb"), parameters)
-        write_report(report, nbformat.read(executed, as_version=4).cells)
+        save(report, render(nbformat.read(executed, as_version=4).cells))
         if notebook:
-            files.write_text(notebook, executed.read_text(encoding="utf-8"))
+            save(notebook, executed.read_text(encoding="utf-8"))
 
 
 def _run(source: Path, executed: Path, parameters: Mapping[str, Any]) -> None:

@@ -39,19 +39,21 @@ def _layouts() -> dict[str, Any]:
     return dict(yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes()))
 
 
-def sections(name: str) -> list[Section]:
+def _sections(name: str) -> list[Section]:
     """A study that names a notebook of the user's own is a sweep, and gets a sweep's sections."""
     reports = _layouts()["reports"]
     return [Section(**_layouts()["sections"][key]) for key in reports.get(name, reports["engine_comparison"])]
 
 
 def report_cells(name: str) -> list[NotebookNode]:
+    """A report's cells, not yet run. A cell that shows a view names it in its metadata."""
     cells = []
-    for section in sections(name):
+    for section in _sections(name):
         if section.markdown:
             cells.append(new_markdown_cell(section.markdown))
-        sources = [f"show.{view}(run)" for view in section.views] + [section.code]
-        cells += [new_code_cell(source) for source in sources if source]
+        cells += [new_code_cell(f"show.{view}(run)", metadata={"view": view}) for view in section.views]
+        if section.code:
+            cells.append(new_code_cell(section.code))
     return cells
 
 

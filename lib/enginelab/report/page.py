@@ -27,8 +27,8 @@ def render(cells: Sequence[NotebookNode]) -> str:
     )
 
 
-def write_report(path: Path, cells: Sequence[NotebookNode]) -> None:
+def save(path: Path, text: str) -> None:
     try:
-        files.write_text(path, render(cells))
+        files.write_text(path, text)
     except OSError as fault:
         raise InputError(f"cannot write {path}: {fault.strerror}") from None

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from IPython.core.inputtransformer2 import TransformerManager
+from nbformat import NotebookNode
 
 from enginelab.common import resources
 from enginelab.common.errors import InputError
@@ -55,25 +56,24 @@ def write(
         execute(layouts.built_in(name), parameters, report, executed)
         return
     kept = {*parameters, *(Study.keys_with(Role.JUDGES) if judges else ())}
-    unused = [key for key in saved_parameters(own) if key not in kept]
+    notebook, saved = read_own(own)
+    unused = [key for key in saved if key not in kept]
     if unused:
         names = join(f"`{key}`" for key in unused)
         print(f"The command says what to report on, so {names} from {own} cannot apply.", file=sys.stderr)
     if executed and executed.resolve() == own.resolve():
         executed = None  # never write over the user's notebook
-    execute(layouts.read_notebook(own), dict.fromkeys(unused) | dict(parameters), report, executed)
+    execute(notebook, dict.fromkeys(unused) | dict(parameters), report, executed)
 
 
-def saved_parameters(own: Path) -> list[str]:
-    """The parameters that a notebook gives a value. It refuses a notebook that cannot be used."""
-    cells = [
-        cell for cell in layouts.read_notebook(own).cells if "parameters" in cell.metadata.get("tags", ())
-    ]
+def read_own(own: Path) -> tuple[NotebookNode, list[str]]:
+    """The user's notebook, and the parameters that it gives a value. One that cannot be used is refused."""
+    notebook = layouts.read_notebook(own)
+    cells = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())]
     try:
         statements = ast.parse(TransformerManager().transform_cell(cells[0].source)).body
     except SyntaxError as fault:
         raise InputError(f"{own}: line {fault.lineno} of the parameters cell is not valid Python") from None
     setting = [each for each in statements if not ast.unparse(each).endswith((" = None", " = []"))]
-    return list(
-        dict.fromkeys(name for each in setting for name in assigned_names(each) if name in _PARAMETERS)
-    )
+    names = (name for each in setting for name in assigned_names(each) if name in _PARAMETERS)
+    return notebook, list(dict.fromkeys(names))

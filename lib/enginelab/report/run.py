@@ -18,21 +18,16 @@ class Run(Results):
     def write_report(self, path: str | os.PathLike[str]) -> Path:
         """Write this run's report as one HTML file, with any selection or new SLO, and return its path."""
         # These bring in matplotlib, which reading the tables does not need.
-        from nbformat.v4 import new_code_cell, new_markdown_cell, new_output
+        from nbformat.v4 import new_output
 
         from enginelab.report import layouts, page, views
 
-        cells = []
-        for section in layouts.sections(
-            "compare_runs" if self.differences is not None else self.study.notebook
-        ):
-            if section.markdown:
-                cells.append(new_markdown_cell(section.markdown))
-            for name in section.views:
+        cells = layouts.report_cells("compare_runs" if self.differences is not None else self.study.notebook)
+        for cell in cells:
+            if name := cell.metadata.get("view"):
                 shown = getattr(views, name)(self).outputs()
-                outputs = [new_output("display_data", data, metadata=metadata) for data, metadata in shown]
-                cells.append(new_code_cell(outputs=outputs))
-        page.write_report(path := Path(path).expanduser().absolute(), cells)
+                cell.outputs = [new_output("display_data", data, metadata=about) for data, about in shown]
+        page.save(path := Path(path).expanduser().absolute(), page.render(cells))
         return path
 
 

@@ -1,6 +1,6 @@
 """What a run says before it starts: what it will download, and how long it should take."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from enginelab.common import resources
 from enginelab.common.errors import LaunchError
@@ -12,6 +12,7 @@ from enginelab.serving.setup import Setup, set_up
 from enginelab.serving.weights import hub
 from enginelab.sizing.units import size
 from enginelab.store.directory import RunDirectory
+from enginelab.store.records import TrialMetadata
 from enginelab.study.schema import Study
 
 
@@ -55,19 +56,22 @@ def _weights(name: str, revision: str | None) -> str | None:
 def time_from_history(study: Study, state: RunState, tasks: Sequence[Task]) -> str | None:
     """Predict from this run's stored trials, or else from a bundled run that has the same cells."""
     if state.trials:
-        return _predict(study, tasks, state.directory, "this run's stored trials")
+        return _predict(study, tasks, state.trials.values(), state.directory, "this run's stored trials")
     for path in resources.examples().values():
         example = (directory := RunDirectory(path)).manifest()
         same_arms = all(state.manifest.arms[task.arm] == example.arms.get(task.arm) for task in tasks)
         same_cells = {task.cell for task in tasks} <= {cell.cell for cell in example.cells}
         if same_arms and same_cells and example.conditions == state.manifest.conditions:
-            return _predict(study, tasks, directory, f"the bundled run on {example.machine.cores} CPU cores")
+            source = f"the bundled run on {example.machine.cores} CPU cores"
+            return _predict(study, tasks, directory.trial_metadata(), directory, source)
     return None
 
 
-def _predict(study: Study, tasks: Sequence[Task], directory: RunDirectory, source: str) -> str:
+def _predict(
+    study: Study, tasks: Sequence[Task], trials: Iterable[TrialMetadata], directory: RunDirectory, source: str
+) -> str:
     progress = Progress(study, lambda _: None)
-    progress.expect(tasks, directory.trial_metadata())
+    progress.expect(tasks, trials)
     for launch in directory.launches():
         progress.launched(launch.arm, launch.took_s)
     return f"Predicted from {source}: about {duration(progress.remaining_s() or 0)}, without downloads."

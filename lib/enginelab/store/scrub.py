@@ -11,12 +11,15 @@ from urllib.parse import urlsplit
 import pyarrow as pa
 
 from enginelab.common import files
+from enginelab.common.strict import Role
 from enginelab.store.directory import RunDirectory
 from enginelab.store.records import Launch, Manifest, Stored
 from enginelab.store.trial import Trial
+from enginelab.study.schema import Study
 
 _Stored = TypeVar("_Stored", bound=Stored)
 _HOMES = r"/home/[^/\s'\":]+|/Users/[^/\s'\":]+|/root(?=[/\s'\":]|$)"
+_PATH_KEYS = {*Study.keys_with(Role.FILE), "out"}
 _KEPT_OF_ERROR = re.compile(
     r"HTTP \d+|no token for|cannot connect|the (connection broke|"
     r"stream ended|reply was empty|server reported)"
@@ -61,7 +64,7 @@ def _walk(value: Any, scrub: Callable[[str], str], own_prompts: bool, key: str =
         return [_walk(each, scrub, own_prompts, key) for each in value]
     if not isinstance(value, str):
         return value
-    if key in ("input_file", "trace", "out"):
+    if key in _PATH_KEYS:
         return Path(value).name or "."
     if own_prompts and key in ("log_tail", "halted"):  # an engine may log the prompt that broke it
         return scrub(value.partition("; its log ends")[0]) if key == "halted" else ""

@@ -89,11 +89,11 @@ class Search:
 
     def _announce(self, arms: list[str]) -> None:
         study, trials = self._study, sum(map(self._trials_left, arms))
-        time = f"Predicted: about {duration(trials * study.trial_s)} of load, without downloads and launches."
+        wait = f"Predicted: about {duration(trials * study.trial_s)} of load, without downloads and launches."
         if study.time_budget:
-            time += f" It stops at the `time_budget` of {duration(study.time_budget)}."
+            wait += f" It stops at the `time_budget` of {duration(study.time_budget)}."
         size = f"The search takes about {count(trials, 'trial')} of {duration(study.trial_s)}."
-        self._runner.progress.announce(f"{size} {outlook.downloads(study, arms)} {time}")
+        self._runner.progress.announce(f"{size} {outlook.downloads(study, arms)} {wait}")
 
     def bracket(self, arm: str) -> Bracket:
         trials = (meta for meta in self._state.trials.values() if meta.arm == arm)

@@ -42,9 +42,10 @@ def _run(runner: Runner) -> None:
     study, state = runner.study, runner.state
     pending = [[list(filter(state.is_pending, session)) for session in each] for each in rounds(study)]
     sessions = [session for each in pending for session in each if session]
-    runner.progress.expect([task for session in sessions for task in session], state.trials.values())
-    if sessions:
-        _announce(runner, [task for session in sessions for task in session])
+    all_tasks = [task for session in sessions for task in session]
+    runner.progress.expect(all_tasks, state.trials.values())
+    if all_tasks:
+        _announce(runner, all_tasks)
     else:
         runner.progress.say("every cell is already stored, so nothing is measured again")
     # A running server is measured from here, since its address may mean nothing on a cluster's worker.

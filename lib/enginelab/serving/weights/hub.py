@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
@@ -166,6 +167,7 @@ def config_at_hand(model: str, revision: str | None) -> dict[str, Any] | None:
         return None
 
 
+@cache  # a run asks once to announce its downloads, and again to check the disk
 def file_sizes(repo: str, revision: str | None, deadline_s: float = DEADLINE_S) -> dict[str, int] | None:
     """Each file's bytes, or None if the Hub could not say."""
     try:
