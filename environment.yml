@@ -43,6 +43,7 @@ dependencies:
   - types-psutil>=6
   - types-pyyaml>=6
   - uvloop>=0.21
+  - yarl>=1.17
   - pip
   - pip:
       - import-linter>=2.6

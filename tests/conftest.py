@@ -1,16 +1,17 @@
 import json
+import multiprocessing
 import os
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import pynvml
 import pytest
 
-from enginelab.analysis import fairness
 from enginelab.serving.runtimes import gpus
 from enginelab.serving.weights import hub
 from enginelab.workloads.tokenizer import Tokenizer
-from fake_server import Loop
+from fake_server import Hosted, Hosts, Loop
 from helpers import LLAMA_8B, MODEL
 
 
@@ -30,17 +31,21 @@ def shared_data():
 
 
 @pytest.fixture
-def servers(monkeypatch):
-    # They share the client's GIL, so on a busy machine it would now and then be flagged as falling behind.
-    monkeypatch.setattr(fairness, "_HARMLESS_LATE_MS", 100)
-    monkeypatch.setattr(fairness, "_HARMLESS_LAG_MS", 100)
+def servers():
     yield (loop := Loop())
     loop.close()
 
 
+@pytest.fixture(scope="session")
+def hosts():
+    with Hosts(ctx=multiprocessing.get_context("spawn")) as manager:
+        yield manager
+
+
 @pytest.fixture
-def serve(servers):
-    return servers.serve
+def serve(hosts):
+    yield partial(Hosted, host := hosts.Host())
+    host.close()
 
 
 @pytest.fixture

@@ -3,14 +3,19 @@
 import asyncio
 import json
 import os
+import random
+import subprocess
 import sys
 import threading
+import time
 from collections import OrderedDict
 from dataclasses import dataclass, field
+from multiprocessing.managers import BaseManager
 
 from aiohttp import web
 
 WORDS = "amber birch cedar dune élan fern grove heath inlet juniper kelp larch moss".split()  # noqa: SIM905
+ARRIVED_NS, MAX_TOKENS = web.RequestKey("arrived_ns", int), web.RequestKey("max_tokens", int)
 ANSWERS = {"The capital": " Paris.", "Monday,": " Friday,", "1, 2,": " 7, 8,"}
 
 
@@ -25,6 +30,14 @@ class Fake:
     delivers: float = 1  # of the tokens asked for
     max_prompt: int | None = None  # longer ones are cut silently
     word: str | None = None  # the only one that it says
+    loops: bool = False  # over one sentence, except on the probe's questions
+    buffers: bool = False  # the whole stream, and sends it at the end
+    silent_after: int | None = None  # later tokens have no text
+    prefix: str = "/v1"  # of OpenAI's routes
+    routes: tuple = ("/completions", "/chat/completions")
+    version: str | None = None
+    root: str | None = None  # what is behind the model's name, as the list of models has it
+    fingerprint: str | None = None
     refuses: tuple = ()  # body fields
     refuse_every: int | None = None
     refusal: tuple = (429, "slow down")
@@ -38,6 +51,8 @@ class Fake:
     die_after: int | None = None
     last_words: str = ""
     seen: list = field(default_factory=list)
+    urls: list = field(default_factory=list)
+    timings: list = field(default_factory=list)  # of each stream: its max_tokens, its start, and each write
     peak: int = 0
     url: str = ""
 
@@ -49,11 +64,12 @@ class Fake:
         app.add_routes(
             [
                 web.get("/health", self._health),
-                web.get("/v1/models", self._models),
+                web.get(f"{self.prefix}/models", self._models),
+                web.get("/version", self._version),
                 web.get("/metrics", self._metrics),
             ]
         )
-        app.add_routes([web.post(path, self._openai) for path in ("/v1/completions", "/v1/chat/completions")])
+        app.add_routes([web.post(self.prefix + path, self._openai) for path in self.routes])
         app.add_routes([web.post(path, self._tgi) for path in ("/generate", "/generate_stream")])
         app.add_routes([web.post("/v2/models/{model}/generate_stream", self._triton)])
         return app
@@ -65,7 +81,10 @@ class Fake:
         return web.json_response({})
 
     async def _models(self, request):
-        return web.json_response({"data": [{"id": self.model}] if self.model else []})
+        return web.json_response({"data": [{"id": self.model, "root": self.root}] if self.model else []})
+
+    async def _version(self, request):
+        return web.json_response({"version": self.version})
 
     async def _metrics(self, request):
         lines = {"num_requests_running": self._active, "num_requests_waiting": 0, "kv_cache_usage_perc": 0.25}
@@ -101,6 +120,8 @@ class Fake:
 
     async def _stream(self, request, events, wait_s=0):
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        held, writes_ns = [], []
+        self.timings.append((request.get(MAX_TOKENS), request.get(ARRIVED_NS), writes_ns))
         self._active += 1
         self.peak = max(self.peak, self._active)
         try:
@@ -108,9 +129,14 @@ class Fake:
             await asyncio.sleep(self.ttft_s + wait_s)
             for event, tokens_follow in events:
                 data = event if isinstance(event, str) else json.dumps(event, ensure_ascii=False)
-                await response.write(f"data: {data}\n\n".encode())
+                held.append(f"data: {data}\n\n".encode())
+                if not self.buffers:
+                    writes_ns.append(time.monotonic_ns())
+                    await response.write(held.pop())
                 if tokens_follow:
                     await asyncio.sleep(self.gap_s * self.tokens_an_event)
+            for data in held:
+                await response.write(data)
         except ConnectionError:
             pass
         finally:
@@ -118,15 +144,18 @@ class Fake:
         return response
 
     def _pieces(self, prompt, asked):
-        pieces = [
-            f" {self.word or WORDS[index % len(WORDS)]}"
-            for index in range(max(1, round(asked * self.delivers)))
-        ]
+        rng, number = random.Random(0), max(1, round(asked * self.delivers))
+        words = [WORDS[index % 11] if self.loops else rng.choice(WORDS) for index in range(number)]
+        pieces = [f" {self.word or word}" for word in words[: self.silent_after]]
+        pieces += [""] * (number - len(pieces))
         answer = next((text for start, text in ANSWERS.items() if prompt.startswith(start)), None)
         return [answer, *pieces[1:]] if answer and not self.word else pieces
 
     async def _openai(self, request):
+        request[ARRIVED_NS] = time.monotonic_ns()
         body = await request.json()
+        request[MAX_TOKENS] = body["max_tokens"]
+        self.urls.append(request.raw_path)
         self.seen.append((body, dict(request.headers)))
         if self.die_after is not None and len(self.seen) > self.die_after:
             print(self.last_words, flush=True)
@@ -149,7 +178,8 @@ class Fake:
 
         def choice(text, is_last):
             said = {"delta": {"content": text}} if "messages" in body else {"text": text}
-            return {"choices": [said | {"finish_reason": "length" if is_last else None}]}
+            about = {"model": body["model"], "system_fingerprint": self.fingerprint}
+            return about | {"choices": [said | {"finish_reason": "length" if is_last else None}]}
 
         if not body.get("stream"):
             await asyncio.sleep(self.ttft_s)
@@ -268,9 +298,66 @@ class Loop:
         self._loop.close()
 
 
+class Host:
+    """Holds servers in a process of their own, where they cannot slow the client."""
+
+    def __init__(self):
+        self._loop, self._fakes = Loop(), {}
+
+    def serve(self, options):
+        fake = self._loop.serve(**options)
+        self._fakes[fake.url] = fake
+        return fake.url
+
+    def read(self, url, name):
+        return getattr(self._fakes[url], name)
+
+    def change(self, url, options):
+        vars(self._fakes[url]).update(options)
+
+    def close(self):
+        self._loop.close()
+
+
+class Hosts(BaseManager):
+    pass
+
+
+Hosts.register("Host", Host)
+
+
+class Hosted:
+    """A `Fake` of a `Host`."""
+
+    prompts = Fake.prompts
+
+    def __init__(self, host, **options):
+        self._host, self.url = host, host.serve(options)
+
+    def __getattr__(self, name):
+        return self._host.read(self.url, name)
+
+    def change(self, **options):
+        self._host.change(self.url, options)
+
+
+def misbehave(options):
+    if options.pop("detached_worker", False):  # as far from its parent as a process can get
+        worker = "import os, signal, time; signal.signal(15, signal.SIG_IGN); os.fork() or time.sleep(300)"
+        subprocess.run([sys.executable, "-c", worker, *sys.argv], start_new_session=True, env={}, check=True)
+    if megabytes := options.pop("floods_mb", 0):
+        for _ in range(megabytes):
+            sys.stdout.write(options.get("last_words", "x" * 99 + "\n") * 10_000)
+        print("the last line", flush=True)
+        time.sleep(300)
+    if options.pop("logs_environment", False):
+        print(*os.environ.values(), *sys.argv, sep="\n", flush=True)
+
+
 if __name__ == "__main__" and "--port" in sys.argv:
     options = json.loads(os.environ.get("FAKE", "{}"))
     print(f"GPU KV cache size: 12,345 tokens; token {os.environ.get('HF_TOKEN')}", flush=True)
+    misbehave(options)
     if options.get("die_after") == -1:
         sys.exit(options["last_words"])
     web.run_app(

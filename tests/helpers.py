@@ -74,6 +74,11 @@ def cell(run, arm):
     return run.cells[run.cells["arm"] == arm].iloc[-1]
 
 
+def flags(run, arm):
+    """Apart from the note of late sends, which any busy machine may earn."""
+    return [flag for flag in cell(run, arm)["flags"] if flag != "late_sends"]
+
+
 def throughput_verdict(run):
     return run.verdicts[run.verdicts["metric"] == "output_tokens_per_s"].iloc[-1]
 

@@ -16,7 +16,7 @@ from enginelab.engines import ENGINES
 from enginelab.runner.dry_run import describe
 from enginelab.runner.kinds import Scheduler
 from enginelab.runner.main import run_study
-from enginelab.runner.run_state import Task
+from enginelab.runner.task import Task
 from enginelab.store.metrics import METRICS, Metric
 from enginelab.study.files import load_study
 from enginelab.study.kinds import KINDS, Kind

@@ -17,8 +17,9 @@ from enginelab.report.progress import CellProgress, tell
 from enginelab.report.run import Run, load_run
 from enginelab.runner.child import measure_in_child
 from enginelab.runner.kinds import scheduler_for
-from enginelab.runner.run_state import directory_of, what_is_stored
+from enginelab.runner.run_state import what_is_stored
 from enginelab.store.directory import RunDirectory
+from enginelab.store.location import directory_of
 from enginelab.study.files import load_study, override, read_parameters
 from enginelab.study.parameter_cell import ParameterCell, injected_names
 from enginelab.study.report_studies import ClaimsStudy, ComparisonStudy, ReportStudy

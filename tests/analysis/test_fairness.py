@@ -5,7 +5,7 @@ import pytest
 from enginelab.analysis.broken_models import broken_models
 from enginelab.runner.probe import QUESTIONS
 from enginelab.store.records import ProbeAnswer
-from helpers import MODEL, cell, measure, study, throughput_verdict
+from helpers import MODEL, cell, flags, measure, study, throughput_verdict
 
 
 @pytest.mark.parametrize(
@@ -45,11 +45,13 @@ def test_refused_requests_are_counted_and_miss_the_slo(serve, out):
     assert run.requests[~run.requests["ok"]]["ttft_ms"].isna().all()
 
 
-@pytest.mark.parametrize("fields", [("ignore_eos",), ("stream_options",), ("ignore_eos", "stream_options")])
+@pytest.mark.parametrize(
+    "fields", [("ignore_eos",), ("stream_options",), ("ignore_eos", "skip_special_tokens")]
+)
 def test_fields_that_a_server_refuses_are_left_out_and_noted(serve, out, fields):
     run = measure(study(out, {"a": (fake := serve(refuses=fields))}))
     assert cell(run, "a")["failed"] == 0
-    assert {"ignore_eos", "stream_options"} - fake.seen[-1][0].keys() == set(fields)
+    assert {"ignore_eos", "skip_special_tokens", "stream_options"} - fake.seen[-1][0].keys() == set(fields)
     assert all(field in run.arms["a"].notes[0] for field in fields)
 
 
@@ -86,7 +88,7 @@ def test_own_prompts_that_come_round_again_are_caught(serve, out, tmp_path, uniq
             unique_prompts=unique,
         )
     )
-    assert cell(run, "a")["flags"] == ([] if unique else ["repeated_prompts", "warm_cache"])
+    assert flags(run, "a") == ([] if unique else ["repeated_prompts", "warm_cache"])
 
 
 def test_unforced_replies_of_unlike_length_are_not_ranked(serve, out):
@@ -98,7 +100,6 @@ def test_unforced_replies_of_unlike_length_are_not_ranked(serve, out):
 def test_a_client_that_falls_behind_says_so(serve, out, monkeypatch):
     from enginelab.load.wire.reply import Reply
 
-    monkeypatch.undo()  # the real thresholds
     parse = Reply._parse
     monkeypatch.setattr(Reply, "_parse", lambda *args: sum(range(400_000)) and parse(*args))
     run = measure(study(out, {"a": serve()}, concurrency=8, requests=24, warmup_requests=0))

@@ -108,6 +108,7 @@ def test_an_imported_summary_is_judged_only_as_far_as_it_tells(out):
     directory = RunDirectory(out)
     (trial,) = directory.trials()
     trial.meta.summary["ttft_p95_ms"] = None
+    directory.set_aside([trial.meta])
     directory.write_trial(trial)
     unknown = load_run(out).rejudge(slo={"ttft_p95_ms": 1})
     assert decide(unknown).headline.startswith("The records do not show whether any arm meets the SLO")
@@ -117,6 +118,7 @@ def test_a_capacity_trial_that_ended_early_cannot_pass_a_looser_slo(out):
     directory = RunDirectory(shutil.copytree(load_run("example-capacity").path, out))
     for trial in directory.trials():
         trial.meta.sessions.cut_short = trial.meta.sessions.users > 3
+        directory.set_aside([trial.meta])
         directory.write_trial(trial)
     loose = load_run(out).select(arm="three-slots").rejudge(slo={"ttft_p90_ms": 10**6})
     assert list(show.capacity(loose).data["highest_passing"]) == [3]

@@ -143,11 +143,8 @@ def test_a_run_of_format_1_opens_whole():
         assert {name: now[name] for name in row} == pytest.approx(row)
 
 
-def test_a_damaged_or_newer_run_is_refused_by_name(out):
+def test_a_newer_run_is_refused_by_name(out):
     directory = RunDirectory(sweep(out, {"a": 10}))
-    next(out.glob("trials/*")).write_bytes(b"cut short")
-    with pytest.raises(InputError, match=r"parquet is damaged"):
-        load_run(out)
     directory.write_manifest(directory.manifest().model_copy(update={"format_version": 99}))
     with pytest.raises(InputError, match="upgrade enginelab"):
         load_run(out)

@@ -7,7 +7,7 @@ import ssl
 import subprocess
 import time
 from itertools import islice, pairwise, repeat
-from statistics import fmean, pstdev
+from statistics import fmean, median, pstdev
 
 import pytest
 import uvloop
@@ -51,18 +51,35 @@ def test_the_server_sees_every_stream_at_once(serve, users):
     assert (fake.peak, sum(record.ok for record in records)) == (users, users)
 
 
-def test_a_busy_client_does_not_add_its_own_delay(servers):
-    url = servers.script([HEAD, 0.05, LAST])
+def test_a_busy_client_does_not_add_its_own_delay(serve):
+    fake = serve(ttft_s=0.3)
 
     async def send_and_block(client):
         sending = asyncio.create_task(client.send(Request("hi", 1)))
-        await asyncio.sleep(0.03)
+        await asyncio.sleep(0.1)
         time.sleep(1)
         return await sending
 
-    record = drive(url, send_and_block)
-    assert record.clock == "kernel"
-    assert 50 <= record.ttft_ms < 700
+    record = drive(fake.url, send_and_block)
+    ((_, arrived_ns, writes_ns),) = fake.timings
+    assert (record.clock, record.sent_ns <= arrived_ns) == ("kernel", True)
+    # The client read all at once, so the first token has the time of one of the server's writes.
+    assert writes_ns[0] <= record.event_ns[0] <= writes_ns[-1] + 10_000_000
+
+
+def test_each_token_is_timed_as_the_server_wrote_it(serve):
+    fake = serve(ttft_s=0.05, gap_s=0.02)
+    records = drive(fake.url, lambda client: closed_loop(client, repeat(Request("hi", 5), 9), 1))
+    errors_ms = [
+        (
+            record.ttft_ms - (writes_ns[0] - arrived_ns) / 1e6,
+            record.tpot_ms - (writes_ns[4] - writes_ns[0]) / 4e6,
+        )
+        for record, (_, arrived_ns, writes_ns) in zip(records, fake.timings, strict=True)
+    ]
+    ttft_errors_ms, tpot_errors_ms = zip(*errors_ms, strict=True)
+    assert 0 <= min(ttft_errors_ms) < 3  # the server needs a moment to read the request
+    assert abs(median(tpot_errors_ms)) < 0.3
 
 
 def test_a_step_of_the_wall_clock_is_noticed(monkeypatch):
@@ -78,9 +95,9 @@ def test_a_role_is_not_the_first_token(servers):
 
 @pytest.mark.parametrize("usage", ["own", "last", "every"])
 def test_tokens_come_from_usage_and_tpot_is_for_each_token(serve, usage):
-    record = send(serve(usage=usage, tokens_an_event=4).url, 12)
+    record = send(serve(usage=usage, tokens_an_event=4, gap_s=0.02, word="fern").url, 12)
     assert (record.output_tokens, len(record.event_ns), record.token_source) == (12, 3, "server")
-    assert record.tpot_ms == pytest.approx((record.event_ns[-1] - record.event_ns[0]) / 1e6 / 11)
+    assert record.tpot_ms == pytest.approx((record.event_ns[-1] - record.event_ns[0]) / 1e6 / 8)
 
 
 def test_without_usage_tokens_are_estimated_or_unknown(serve):
@@ -154,7 +171,7 @@ def test_an_endless_stream_ends(servers):
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
-def test_https(serve, tmp_path, monkeypatch):
+def test_https(servers, tmp_path, monkeypatch):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     words = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     subprocess.run(
@@ -162,7 +179,7 @@ def test_https(serve, tmp_path, monkeypatch):
     )
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.load_cert_chain(certificate, key)
-    url = serve(ssl=context, key="k").url
+    url = servers.serve(ssl=context, key="k").url
     assert "certificate" in send(url).error
     monkeypatch.setattr(
         "aiohttp.connector._SSL_CONTEXT_VERIFIED", ssl.create_default_context(cafile=certificate)

@@ -6,8 +6,9 @@ import re
 
 import pytest
 
+from enginelab.common.secrets import Secrets
 from enginelab.load.wire import framing
-from enginelab.load.wire.apis import dialect, split_url
+from enginelab.load.wire.apis import Address, dialect
 from enginelab.load.wire.chunked import Chunked
 from enginelab.load.wire.reply import Reply
 from helpers import DATA
@@ -16,7 +17,7 @@ CAPTURES = sorted(path for path in (DATA / "captures").iterdir() if "metrics" no
 
 
 def read(pieces, api="chat", status=200, streaming=True):
-    reply = Reply(dialect(api, streaming), 64)
+    reply = Reply(dialect(api, streaming), 64, Secrets())
     reply.begin(status, {})
     for at_ns, piece in enumerate(pieces, 1):
         reply.feed(piece, at_ns)
@@ -153,11 +154,40 @@ def test_every_spelling_of_the_standard_reads_alike(respell):
 
 @pytest.mark.parametrize(
     "first",
-    [{"reasoning": "hm"}, {"reasoning_content": "hm"}, {"tool_calls": [{"function": {"name": "hm"}}]}],
+    [
+        *({key: "hm"} for key in ("reasoning", "reasoning_content", "reasoning_text", "thinking", "refusal")),
+        {"reasoning": "hm", "reasoning_content": "hm", "reasoning_details": [{"type": "text", "text": "hm"}]},
+        {"content": None, "reasoning_details": [{"type": "reasoning.summary", "summary": "hm"}]},
+        {"thinking_blocks": [{"type": "thinking", "thinking": "hm"}]},
+        {"content": [{"type": "text", "text": "hm"}]},
+        {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]}]},
+        {"audio": {"id": "a", "data": "AAAA", "transcript": "hm"}},
+        {"function_call": {"name": "h", "arguments": "m"}},
+        {"tool_calls": [{"function": {"name": "hm"}}]},
+        {"tool_calls": {"index": 0, "function": {"name": None, "arguments": "hm"}}},
+        {"tool_calls": [{"type": "custom", "custom": {"input": "hm"}}]},
+    ],
 )
 def test_the_first_token_is_anything_generated(first):
     reply = read([sse(delta(role="assistant", content="")), sse(delta(**first)), sse(delta("stop"))])
-    assert (reply.error, list(reply.event_ns)) == (None, [2])
+    assert (reply.error, list(reply.event_ns), reply.text) == (None, [2], "hm")
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        {"choices": [{"delta": {}, "finish_reason": "stop", "usage": {"completion_tokens": 3}}]},
+        delta("stop") | {"x_groq": {"usage": {"completion_tokens": 3}}},
+        delta("stop") | {"usage": {"output_tokens": 3}},
+        {
+            "choices": [{"delta": {}, "message": {"content": "a"}, "finish_reason": "stop"}],
+            "usage": {"completion_tokens": 3, "completion_tokens_details": None},
+        },
+    ],
+)
+def test_usage_is_found_wherever_a_gateway_puts_it(last):
+    reply = read([sse({"choices": [], "prompt_filter_results": []}, delta(content="a"), last)])
+    assert (reply.error, reply.text, reply.output_tokens) == (None, "a", 3)
 
 
 @pytest.mark.parametrize(
@@ -191,4 +221,4 @@ def test_a_long_line_is_read_and_a_longer_one_fails():
     ],
 )
 def test_urls_as_people_type_them(url):
-    assert split_url(url)[0] == "http://localhost:8080"
+    assert Address.of(url).shortest("m") == "http://localhost:8080"

@@ -16,7 +16,7 @@ from enginelab.workloads.prompts import Prompts
 from enginelab.workloads.traces import read_trace
 from enginelab.workloads.users import Users, replay_times_s, replayed
 from fake_server import shared_length
-from helpers import cell, cli, fake_engine, measure, saved, study
+from helpers import cli, fake_engine, flags, measure, saved, study
 
 SMALL = {
     "scale": 0.01,
@@ -100,9 +100,10 @@ def test_weka_traces_keep_their_sharing(shared_data, tokenizer):
 
 def test_the_azure_trace_keeps_its_lengths_and_bursts(shared_data):
     trace = read_trace(shared_data / "traces" / "azure-code-first500.csv", 1, None)
-    assert (len(trace.arrivals), trace.arrivals[1].tokens, trace.arrivals[1].output_tokens) == (500, 3180, 8)
-    assert trace.arrivals[1].at_s == pytest.approx(0.052, abs=1e-5)
-    assert list(islice(replay_times_s(trace, 10), 501))[-2:] == pytest.approx([49.9, 50])
+    _, second = islice(trace.arrivals, 2)
+    assert (len(trace.arrivals), second.tokens, second.output_tokens) == (500, 3180, 8)
+    assert list(trace.arrivals.times_s())[1] == pytest.approx(0.052, abs=1e-5)
+    assert list(replay_times_s(trace, 10, 501))[-2:] == pytest.approx([49.9, 50])
 
 
 MOONCAKE = "".join(
@@ -124,7 +125,7 @@ def test_arrival_traces_replay_with_their_sharing(serve, out, tmp_path, text, na
     assert (
         list(run.requests["cached_tokens"]) == list(run.requests["reusable_tokens"]) == [0, 512, 0, 0, 513, 1]
     )
-    assert cell(run, "a")["flags"] == []
+    assert flags(run, "a") == []
 
 
 def test_a_broken_trace_is_refused_with_its_line(tmp_path):

@@ -13,7 +13,8 @@ from enginelab.runner.readiness import make_ready
 from enginelab.serving.command import Demand
 from enginelab.store.directory import RunDirectory
 from enginelab.study.files import load_study
-from enginelab.workloads.workload import Sources, Workload
+from enginelab.workloads.sources import Sources
+from enginelab.workloads.workload import Workload
 from helpers import cli, measure, processes_naming
 
 pytestmark = pytest.mark.engine

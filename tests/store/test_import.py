@@ -133,3 +133,62 @@ def test_a_bad_file_writes_nothing(imported, tmp_path, sources, message):
     with pytest.raises(InputError, match=message):
         imported(*sources)
     assert not (tmp_path / "run").exists()
+
+
+def test_seven_real_results_of_six_workloads_are_six_cells(imported, shared_data):
+    cells = imported(str(shared_data / "imports" / "sglang-2024-offline.jsonl")).cells
+    assert sorted(cells["output_tokens_per_s"].round()) == [1654, 2051, 3492, 3940, 4521, 6648]
+    assert (sorted(cells["repeats"]), cells["ranked"].all()) == ([1, 1, 1, 1, 1, 2], True)
+
+
+def test_lengths_that_no_file_states_still_part_the_cells(imported):
+    vllm = {"completed": 10, "output_throughput": 1, "max_concurrency": 4, "total_input_tokens": 1000}
+    run = imported(*(vllm | {"total_output_tokens": tokens} for tokens in (1000, 1020, 5000)), arms=["a"])
+    assert run.cells[["asked_output_tokens", "repeats", "ranked"]].values.tolist() == [
+        [100, 2, True],
+        [500, 1, True],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"model_id": "70B", "max_concurrency": 8}, "the model is 135M in .*0.txt and 70B in .*1.txt"),
+        ({"backend": "vllm"}, "the backend is sglang"),
+        ({"server_info": {"version": "0.6"}}, "the version is 0.5.23"),
+        ({"dataset_name": "random-ids"}, "the data set is random"),
+    ],
+)
+def test_unlike_results_are_refused_under_one_arm_and_parted_otherwise(imported, change, said):
+    results = [SGLANG | {"model_id": "135M"}, SGLANG | {"model_id": "135M", "duration": 3} | change]
+    with pytest.raises(InputError, match=said):
+        imported(*results, arms=["a"])
+    assert len(imported(results).arms) == 2
+
+
+def test_guidellm_0_3_keeps_its_medians(imported, shared_data):
+    row = imported(str(shared_data / "imports" / "guidellm-0.3.json")).cells.iloc[0]
+    figures = ["ttft_p50_ms", "tpot_p50_ms", "latency_p50_ms", "asked_output_tokens"]
+    assert list(row[figures]) == pytest.approx([16.38, 4.92, 642.5, 128], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("asked", "made", "extra", "flags"),
+    [
+        (500, 2566, {}, ["long_output"]),
+        (300, 283, {}, []),
+        (300, 283, {"ignore_eos": True}, ["short_output"]),
+        (300, 100, {}, ["short_output"]),
+    ],
+)
+def test_output_is_held_against_what_was_asked(imported, asked, made, extra, flags):
+    config = GENAI_PERF["input_config"] | {"input": {"output_tokens": {"mean": asked}, "extra": extra}}
+    row = imported(GENAI_PERF | {"input_config": config, "output_sequence_length": {"avg": made}}).cells.iloc[
+        0
+    ]
+    assert (row["flags"], row["ranked"]) == (flags, not flags)
+
+
+def test_an_imported_tpot_of_a_buffered_stream_is_unknown(imported):
+    row = imported(SGLANG | {"median_tpot_ms": 0.003}).cells.iloc[0]
+    assert (pd.isna(row["tpot_p50_ms"]), row["flags"]) == (True, ["buffered_stream"])

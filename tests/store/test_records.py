@@ -33,7 +33,6 @@ def test_a_bug_in_the_analysis_is_not_called_damage(released, monkeypatch):
         ("run.json", {"cells": [{"cell": "x"}]}, r"run\.json is damaged: cells\.arm: this key is required"),
         ("run.json", {"arms": {}}, "is not among its arms"),
         ("run.json", {"study": {"slo": {"ttft": 1}}}, "unknown limit 'ttft'"),
-        ("launches/*", {"gpus": "all"}, r"launches/.*json is damaged: gpus"),
     ],
 )
 def test_damage_is_named_by_file_and_field(released, pattern, change, said):
@@ -46,8 +45,7 @@ def test_damage_is_named_by_file_and_field(released, pattern, change, said):
 def test_a_trial_that_lacks_a_column_is_damaged(released):
     path = next(released.glob("trials/*"))
     pq.write_table(pq.read_table(path).drop_columns("sent_ns"), path)
-    with pytest.raises(InputError, match=f"{path.name} is damaged"):
-        load_run(released)
+    assert f"{path.name} is damaged" in load_run(released).manifest.notes[0]
 
 
 def test_the_types_keep_all_that_a_released_run_stored(released):
@@ -58,8 +56,9 @@ def test_the_types_keep_all_that_a_released_run_stored(released):
 
     directory = RunDirectory(released)
     trials = [pq.read_schema(path).metadata[b"enginelab"] for path in sorted(released.glob("trials/*"))]
+    metas = sorted(directory.trial_metadata(), key=lambda meta: meta.cell)
     texts = [path.read_text() for path in [released / "run.json", *sorted(released.glob("launches/*"))]]
-    records = [directory.manifest(), *directory.launches(), *directory.trial_metadata()]
+    records = [directory.manifest(), *directory.launches(), *metas]
     for text, record in zip([*texts, *trials], records, strict=True):
         assert known(record.model_dump(by_alias=True)) == known(json.loads(text))
 

@@ -41,6 +41,13 @@ def test_values_are_read_as_meant(load, encoding):
 
 
 @pytest.mark.parametrize(
+    ("text", "seconds"), [("2d", 172_800), ("1h30m", 5400), ("2 Hours", 7200), ("500ms", 0.5), ("1e3", 1000)]
+)
+def test_times_as_people_write_them(load, text, seconds):
+    assert load(f"{BASE}duration_s: {text}").duration_s == seconds
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         (BASE + "concurency: 4", "did you mean 'concurrency'"),
@@ -49,6 +56,11 @@ def test_values_are_read_as_meant(load, encoding):
         (BASE + "  a: {engine: tgi}", "line 4: 'a' is given twice"),
         (BASE + "context: 512\ninput_tokens: 500\noutput_tokens: 100", "more than the context"),
         (BASE + "concurrency: 2\nbatch_size: 2", "one kind of load"),
+        (BASE + "duration_s: 1k", "'1k' is not a time"),
+        (BASE + "timeout_s: 3 weeks", "is not a time"),
+        (BASE + "request_rate: 1k", "write '1k' in full"),
+        (BASE + "slo: {ttft_p95_ms: 2k}", "write '2k' in full"),
+        (BASE + "sessions: {think_s: 1k}", "is not a time"),
         (BASE + "concurrency: 0", "concurrency"),
         (BASE + "input_tokens: 1,024", "thousands separator"),
         (BASE + "slo: {ttft_p96_ms: 1}", "did you mean"),

@@ -15,7 +15,8 @@ from enginelab.study.schema import Study
 from enginelab.workloads import images
 from enginelab.workloads.input_file import read_prompts
 from enginelab.workloads.prompts import Prompts
-from enginelab.workloads.workload import Sources, Workload
+from enginelab.workloads.sources import Sources
+from enginelab.workloads.workload import Workload
 
 TEXTS = ["What is this?", 'Say "é", then; stop']
 JSONL = "".join(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in TEXTS)
@@ -36,7 +37,7 @@ def opened(url):
 def read(tmp_path):
     def from_bytes(data, name="input.jsonl"):
         (tmp_path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
-        return read_prompts(tmp_path / name)
+        return read_prompts(tmp_path / name).rows
 
     return from_bytes
 

@@ -28,6 +28,19 @@ def thin_percentiles(cells: Iterable[Mapping[Any, Any]], slo: Mapping[str, float
     return sorted({rank for cell in cells for rank in cell["few_samples"] if any(rank in key for key in slo)})
 
 
+def warn_of_loops(run: Results, answer: Answer) -> None:
+    """A model that loops may be faster for it, so that stands beside the ranking and not below it."""
+    looping = run.checks[run.checks["flag"] == "degenerate_output"]
+    shown = [each for each in looping.to_dict("records") if Point.of(each) == answer.point]
+    reasons = {each["arm"]: each["reason"] for each in shown}
+    if not reasons:
+        return
+    each = "; ".join(f"for {arm}, {reason}" for arm, reason in reasons.items())
+    answer.details.insert(1, f"Looping can make an engine faster, and its answers useless: {each}.")
+    if (chosen := [arm for arm in answer.arms if arm in reasons]) and run.arms.keys() - reasons.keys():
+        answer.headline += f" But {join(chosen)} {'loops' if len(chosen) == 1 else 'loop'} on this workload."
+
+
 def caveats(run: Results) -> list[str]:
     faults: dict[str, list[str]] = {}
     for unranked, cells in run.cells[~run.cells["ranked"]].groupby("arm", sort=False):

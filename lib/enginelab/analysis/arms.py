@@ -58,8 +58,6 @@ class ArmRecord:
         started = [launch for launch in self.launches if launch.probe and launch.sequences]
         if len({(launch.sequences, launch.slot_tokens) for launch in started}) > 1:
             notes.append("loads were added later, so its launches differ in how many sequences they allow")
-        if len({(launch.digest, launch.version) for launch in self.launches if launch.version}) > 1:
-            notes.append("its version or image changed between launches")
         return list(dict.fromkeys(notes))
 
     @property

@@ -13,6 +13,7 @@ from enginelab.analysis.arms import ArmRecord, hardware_of
 from enginelab.analysis.fairness import Flag
 from enginelab.analysis.statistics import interval
 from enginelab.analysis.trials import TrialFigures
+from enginelab.load.wire.token_times import FASTEST_TPOT_MS
 from enginelab.store.metrics import THROUGHPUT, WITH_INTERVALS
 from enginelab.store.records import Launch, Manifest
 from enginelab.study.point import Point
@@ -51,6 +52,8 @@ def build_cell(
         _pool_imported(cell, trials)
     else:
         _pool(cell, trials, arm, manifest, study)
+    if manifest.origin == "imported":
+        cell.flags += fairness.unlike_repeats(cell.trial_rows)
     row = cell.row
     row["meets_slo"] = _meets_slo(row, trials, study.slo)
     for name in WITH_INTERVALS:
@@ -59,7 +62,7 @@ def build_cell(
     row["few_samples"] = summary.too_few_samples(row.get("requests", math.nan) - row.get("failed", 0))
     if len(trials) < (manifest.repeats or 1) and not trials[0].meta.sessions:
         why = f" ({failure.error})" if failure else ""
-        cell.flags.append(Flag("missing_repeats", f"{len(trials)} of {manifest.repeats} repeats ran{why}"))
+        cell.flags.append(Flag("missing_repeats", f"it has {len(trials)} of {manifest.repeats} repeats{why}"))
     if (price := study.gpu_price_per_hour) and row.get(THROUGHPUT, 0) > 0:
         row["cost_per_million_tokens"] = (
             price * (arm.gpu_count or study.tp or 1) / 3600 / row[THROUGHPUT] * 1e6
@@ -82,6 +85,10 @@ def _meets_slo(figures: Row, trials: list[TrialFigures], slo: Mapping[str, float
     return None if is_cut_short and figures["meets_slo"] else figures["meets_slo"]
 
 
+def _is_forced(trials: list[TrialFigures], by_default: bool) -> bool:
+    return all(by_default if trial.meta.forced is None else trial.meta.forced for trial in trials)
+
+
 def _pool(cell: Cell, trials: list[TrialFigures], arm: ArmRecord, manifest: Manifest, study: Study) -> None:
     columns = {name: np.concatenate([trial.columns[name] for trial in trials]) for name in trials[0].columns}
     cell.row |= summary.summarize(columns, [trial.totals for trial in trials], study.slo)
@@ -91,15 +98,19 @@ def _pool(cell: Cell, trials: list[TrialFigures], arm: ArmRecord, manifest: Mani
         columns,
         trials,
         concurrency=cell.row["concurrency"],
-        forced=manifest.forces_length,
+        forced=_is_forced(trials, manifest.forces_length),
+        imported=manifest.origin == "imported",
         exact_prompts=bool(manifest.tokenizer),
         templated=arm.latest.api == "chat",
     )
     cell.flags += fairness.check_cell(evidence)
+    if cell.row["request_rate"] and (study.trace or study.arrival == "constant"):
+        cell.flags += fairness.offered_rate(cell.row["offered_per_s"], cell.row["request_rate"])
     if trials[0].meta.sessions or study.trace:
         cell.row |= reuse.figures(columns, trials)
     if cell.row["failed"] == cell.row["requests"]:
-        cell.row["error"] = cell.flags[-1].reason if cell.flags else "no request was sent"
+        faults = [flag.reason for flag in cell.flags if flag.material]
+        cell.row["error"] = faults[-1] if faults else "no request was sent"
         cell.row["log_tail"] = arm.latest.log_tail
 
 
@@ -108,9 +119,12 @@ def _pool_imported(cell: Cell, trials: list[TrialFigures]) -> None:
     cell.row |= summary.pool_summaries([{name: row.get(name) for name in names} for row in cell.trial_rows])
     cell.flags += fairness.failures(cell.row.get("requests", math.nan), cell.row.get("failed", 0))
     made, asked = cell.row.get("output_tokens_mean"), cell.row["asked_output_tokens"]
-    if made and asked and made < (1 - fairness.MAX_WORK_OFF) * asked:
-        reason = f"it generated {made / asked:.0%} of the output tokens asked for"
-        cell.flags.append(Flag("short_output", reason, True))
+    if made and asked:
+        cell.flags += fairness.output_share(made / asked, forced=_is_forced(trials, True), imported=True)
+    if cell.row.get("tpot_p50_ms", math.nan) < FASTEST_TPOT_MS:
+        for row in (cell.row, *cell.trial_rows):
+            row |= {name: math.nan for name in names if name.startswith("tpot_")}
+        cell.flags.append(Flag("buffered_stream", "its replies arrived all at once, so its TPOT is unknown"))
     if len(trials) > 1:
         reason = "its files hold no requests, so each percentile is the median of theirs"
         cell.flags.append(Flag("unpooled", reason))

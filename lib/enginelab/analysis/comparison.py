@@ -11,7 +11,8 @@ import pandas as pd
 
 from enginelab.analysis import fairness, verdicts
 from enginelab.analysis.results import Query, Results, typed
-from enginelab.analysis.tables import StoredRun, derive
+from enginelab.analysis.stored_run import StoredRun
+from enginelab.analysis.tables import derive
 from enginelab.common.errors import InputError
 from enginelab.common.text import join
 from enginelab.store.records import Manifest
@@ -55,7 +56,11 @@ def _derive(stored: dict[str, StoredRun], query: Query) -> Results:
         return pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True)
 
     differing = differences(runs)
-    notes = [f"{label}: {note}" for label, run in runs.items() for note in run.manifest.notes]
+    holders: dict[str, list[str]] = {}
+    for label, run in runs.items():
+        for note in run.manifest.notes:
+            holders.setdefault(note, []).append(label)
+    notes = [f"{join(labels)}: {note}" for note, labels in holders.items()]
     if len(runs) > 1:
         what = join([name[0].lower() + name[1:] for name in differing.index] or ["nothing that was recorded"])
         notes.append(

@@ -8,11 +8,15 @@ import numpy as np
 import pandas as pd
 
 from enginelab.analysis.trials import TrialFigures
+from enginelab.load.wire.token_times import BUFFERED, MISCOUNTED
 from enginelab.study.slo import Columns
 
 MAX_FAILED_SHARE = 0.01
 MAX_WORK_OFF = 0.05
 _NOTICEABLE = 0.01
+_MANY_EARLY_TOKENS = 8
+_MAX_RATE_OFF = 0.1
+_LEAST_UNFORCED_SHARE = 0.75
 _EDGE_TOKENS = 2  # a start token, and a first word that the vocabulary has run out of
 _TEMPLATE_TOKENS = 128
 _BUSY_CPU_SHARE = 0.5
@@ -35,6 +39,7 @@ class Evidence:
     trials: Sequence[TrialFigures]
     concurrency: float | None
     forced: bool
+    imported: bool
     exact_prompts: bool  # counted by the model's tokenizer; otherwise only a lower bound
     templated: bool
 
@@ -58,22 +63,37 @@ def check_cell(cell: Evidence) -> Flags:
     for cause in dict.fromkeys(trial.meta.halted for trial in cell.trials if trial.meta.halted):
         yield Flag("engine_failed", cause, True)
     if ok.any():
-        for check in (_output, _prompts, _cache, _counts, _client, _gpu):
+        for check in (_output, _prompts, _cache, _counts, _stream, _client, _gpu):
             yield from check(cell)
+
+
+def output_share(share: float, *, forced: bool, imported: bool) -> Flags:
+    """`share` is of the tokens asked for. An imported cell is named by them, even if not forced."""
+    reason = f"it generated {share:.0%} of the output tokens asked for"
+    if share > 1 + MAX_WORK_OFF:
+        yield Flag("long_output", reason, True)
+    elif forced and share < 1 - _NOTICEABLE / 2:
+        yield Flag("short_output", reason, share < 1 - MAX_WORK_OFF)
+    elif imported and share < _LEAST_UNFORCED_SHARE:
+        yield Flag("short_output", reason, True)
+
+
+def offered_rate(offered_per_s: float, asked_per_s: float) -> Flags:
+    """For arrivals that are not random, and so have no reason to be off."""
+    if abs(offered_per_s / asked_per_s - 1) > _MAX_RATE_OFF:
+        reason = f"it was sent {offered_per_s:.3g} requests a second, not the {asked_per_s:g} asked for"
+        yield Flag("rate_not_offered", reason)
 
 
 def _output(cell: Evidence) -> Flags:
     made, asked = cell.of_successes("output_tokens"), cell.of_successes("max_tokens")
-    share = made.sum() / asked.sum()
-    if cell.forced and share < 1 - _NOTICEABLE / 2:
-        reason = f"it generated {share:.0%} of the output tokens asked for"
-        yield Flag("short_output", reason, share < 1 - MAX_WORK_OFF)
-    elif share > 1 + MAX_WORK_OFF:
-        yield Flag("long_output", f"it generated {share:.0%} of the output tokens asked for", True)
-    if not cell.forced and (capped := (made >= asked).mean()) > 0.1:
+    yield from output_share(made.sum() / asked.sum(), forced=cell.forced, imported=cell.imported)
+    if not (cell.forced or cell.imported) and (capped := (made >= asked).mean()) > 0.1:
         yield Flag("capped_output", f"{capped:.0%} of the replies were cut at the request's token limit")
     if (looping := cell.of_successes("degenerate").mean()) > 0.25:
-        yield Flag("degenerate_output", f"{looping:.0%} of the replies repeat a few characters over and over")
+        yield Flag(
+            "degenerate_output", f"{looping:.0%} of the replies loop, repeating the same text over and over"
+        )
 
 
 def _prompts(cell: Evidence) -> Flags:
@@ -117,6 +137,27 @@ def _counts(cell: Evidence) -> Flags:
         yield Flag("unknown_tokens", reason, True)
     elif (cell.columns["token_source"] == "tokenizer").any():
         yield Flag("estimated_tokens", "the server gave no token counts, so they are a tokenizer's estimates")
+
+
+def _stream(cell: Evidence) -> Flags:
+    ok = cell.columns["ok"]
+    causes = cell.columns["tpot_unknown_because"][ok]
+    if (share := (causes == BUFFERED).mean()) > _NOTICEABLE:
+        reason = f"{share:.0%} of the replies arrived all at once, as from a gateway that buffers"
+        yield Flag("buffered_stream", f"{reason}, so their TPOT is unknown and meets no limit")
+    if (share := (causes == MISCOUNTED).mean()) > _NOTICEABLE:
+        # A server's tool parser keeps the markup of a call to itself, and that is real work.
+        has_tools = (cell.columns["finish_reason"] == "tool_calls") | pd.isna(cell.columns["prompt_tokens"])
+        reason = f"in {share:.0%} of the replies, the server's token count does not fit what it streamed"
+        is_material = share > 0.25 and not has_tools.any()
+        yield Flag("miscounted_tokens", f"{reason}, so their TPOT is unknown and meets no limit", is_material)
+    early = cell.of_successes("early_tokens")
+    is_many = early >= np.maximum(_MANY_EARLY_TOKENS, 0.1 * cell.of_successes("output_tokens"))
+    if is_many.mean() > 0.5:
+        reason = (
+            f"about {np.median(early[is_many]):,.0f} tokens were generated before a reply began to arrive"
+        )
+        yield Flag("late_first_token", f"{reason}, so TTFT includes them and TPOT covers only the rest")
 
 
 def _client(cell: Evidence) -> Flags:
@@ -167,6 +208,15 @@ def unequal_work(cells: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, Flag
                     f"its requests had {mean:,.0f} {side} tokens on average, against {usual:,.0f} elsewhere"
                 )
                 yield cell, Flag("unequal_work", reason, True)
+
+
+def unlike_repeats(trials: Sequence[Mapping[str, Any]]) -> Flags:
+    """The first release imported any results of one arm and load as repeats."""
+    for side in ("input", "output"):
+        means = [mean for trial in trials if (mean := trial.get(f"{side}_tokens_mean") or 0) > 0]
+        if means and max(means) > 1.5 * min(means):
+            reason = f"its repeats had from {min(means):,.0f} to {max(means):,.0f} {side} tokens a request"
+            yield Flag("unlike_repeats", f"{reason}; import the files again", True)
 
 
 def unlike_hardware(hardware: Mapping[str, set[str]]) -> Iterator[tuple[str, Flag]]:

@@ -30,7 +30,8 @@ def profile_figures(run: Results, cell: Mapping[Any, Any]) -> pd.DataFrame:
     """Statistics of a cell's successful requests. A metric that is wholly unknown is left out."""
     requests, rows = run.requests[(run.requests["cell"] == cell["cell"]) & run.requests["ok"]], []
     for name in _DISTRIBUTIONS:
-        if len(values := requests[name].dropna().to_numpy(float)):
+        is_untimed = name in ("tpot_ms", "stall_ms") and pd.isna(cell["tpot_p50_ms"])
+        if len(values := requests[name].dropna().to_numpy(float)) and not is_untimed:
             rows.append(
                 [name, values.mean(), values.min(), values.max(), *np.percentile(values, [99, 90, 75])]
             )

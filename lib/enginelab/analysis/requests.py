@@ -11,7 +11,9 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from enginelab.load.wire.token_times import BUFFERED, pace
 from enginelab.store.trial import SCALARS
+from enginelab.study.slo import Columns
 
 Floats = NDArray[np.float64]
 _COUNTS = [
@@ -38,6 +40,12 @@ class TrialRequests:
         return total
 
 
+def is_mostly_untimed(columns: Columns) -> bool:
+    """Then the few requests that have a TPOT are no sample of the rest."""
+    untimed = pd.notna(columns["tpot_unknown_because"]).sum()
+    return bool(untimed > (~np.isnan(columns["tpot_ms"])).sum())
+
+
 def timed(stored: pa.Table) -> TrialRequests:
     measured = ~stored["warmup"].to_numpy().astype(bool)
     table = stored.select(SCALARS.names).filter(pa.array(measured))
@@ -46,19 +54,30 @@ def timed(stored: pa.Table) -> TrialRequests:
     due_s, sent_s, end_s = ((columns.pop(f"{name}_ns") - origin_ns) / 1e9 for name in ("due", "sent", "end"))
     event_ns = list(compress(_events(stored["event_ns"]), measured))
     counts, ok = np.array(list(map(len, event_ns)), dtype=int), table["error"].is_null().to_numpy()
-    first_s, last_s, stall_ms = np.full((3, len(table)), np.nan)
+    first_s, last_s, stall_ms, tpot_ms = np.full((4, len(table)), np.nan)
+    why_no_tpot, streamed = np.full(len(table), None), columns["streamed"].astype(bool)
+    tokens, early = (np.nan_to_num(columns[name].astype(float)) for name in ("output_tokens", "early_tokens"))
+    early, miscounted = np.maximum(1, early), columns["miscounted"].astype(bool)
     for index in np.flatnonzero(ok & (counts > 0)):
         times_ns = event_ns[index]
         first_s[index], last_s[index] = (times_ns[0] - origin_ns) / 1e9, (times_ns[-1] - origin_ns) / 1e9
-        stall_ms[index] = (times_ns[1:] - times_ns[:-1]).max(initial=0) / 1e6
-    tokens, paced = columns["output_tokens"].astype(float), ok & (counts > 1)
+        if streamed[index]:
+            sent_ns = origin_ns + round(1e9 * sent_s[index])
+            found = pace(sent_ns, times_ns.data, tokens[index], early[index], miscounted[index])
+            tpot_ms[index], why_no_tpot[index] = found.tpot_ms, found.unknown_because
+            early[index] += found.held_events
+        if counts[index] > 1 and why_no_tpot[index] != BUFFERED:
+            stall_ms[index] = (times_ns[1:] - times_ns[:-1]).max() / 1e6
     columns |= {
         "ok": ok,
-        "ttft_ms": np.where(columns["streamed"].astype(bool), 1e3 * (first_s - sent_s), np.nan),
-        "tpot_ms": 1e3 * (last_s - first_s) / np.where(paced & (tokens > 1), tokens - 1, np.nan),
+        "ttft_ms": np.where(streamed, 1e3 * (first_s - sent_s), np.nan),
+        "tpot_ms": tpot_ms,
+        "tpot_unknown_because": why_no_tpot,
+        "early_tokens": np.where(np.isnan(tpot_ms), np.nan, early),
+        "miscounted": miscounted,
         "latency_ms": 1e3 * (last_s - sent_s),
         # An imported request may have only its first and last events, and then no count of merged ones.
-        "stall_ms": np.where(paced & table["merged_events"].is_valid().to_numpy(), stall_ms, np.nan),
+        "stall_ms": np.where(table["merged_events"].is_valid().to_numpy(), stall_ms, np.nan),
         "late_ms": 1e3 * np.maximum(0, sent_s - due_s),
         "sent_s": sent_s,
         "end_s": np.where(np.isnan(last_s), end_s, last_s),
@@ -81,4 +100,7 @@ def as_frame(parts: list[dict[str, Any]]) -> pd.DataFrame:
             for name in parts[0]
         }
     )
-    return frame.astype(dict.fromkeys(_COUNTS, "Int64") | {"error": "string", "degenerate": bool})
+    return frame.astype(
+        dict.fromkeys(_COUNTS, "Int64")
+        | {"error": "string", "tpot_unknown_because": "string", "degenerate": bool}
+    )

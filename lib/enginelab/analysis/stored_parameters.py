@@ -9,6 +9,7 @@ from enginelab.common.errors import InputError
 from enginelab.common.strict import Role
 from enginelab.study.keys import StudyKeys
 from enginelab.study.point import AXES
+from enginelab.study.secrets import find_secrets, without_secrets
 
 _Results = TypeVar("_Results", bound=Results)
 _COLUMNS = {axis: axis for axis in AXES} | {key: f"asked_{key}" for key in ("input_tokens", "output_tokens")}
@@ -16,6 +17,7 @@ _COLUMNS = {axis: axis for axis in AXES} | {key: f"asked_{key}" for key in ("inp
 
 def apply_parameters(run: _Results, parameters: Mapping[str, Any]) -> _Results:
     """Arms, loads and lengths select cells, and keys such as `slo` judge them. Others must be as stored."""
+    parameters = without_secrets(parameters, find_secrets(parameters))  # as the run stores them
     given = {key: value for key, value in parameters.items() if value is not None and key != "notebook"}
     arms = given.pop("arms", None)
     judging = {key: given.pop(key) for key in StudyKeys.keys_with(Role.JUDGES) if key in given}

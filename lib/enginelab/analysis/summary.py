@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from enginelab.analysis.requests import Floats
+from enginelab.analysis.requests import Floats, is_mostly_untimed
 from enginelab.store.metrics import METRICS
 from enginelab.study.keys import LATENCIES, PERCENTILES
 from enginelab.study.slo import Columns, missed, over_limit
@@ -49,10 +49,12 @@ def summarize(
         "steady_tokens_per_s": _ratio(total("steady_tokens"), total("steady_s")),
         "decode_tokens_per_s": _ratio(total("decode_tokens"), total("decode_s")),
         "requests_per_s": _ratio(ok.sum(), seconds),
+        "offered_per_s": _ratio(total("send_gaps"), total("sending_s")),
     }
     for metric in LATENCIES:
         known = _known(columns[f"{metric}_ms"])
-        values = np.percentile(known, PERCENTILES) if len(known) else [math.nan] * len(PERCENTILES)
+        is_known = len(known) and not (metric == "tpot" and is_mostly_untimed(columns))
+        values = np.percentile(known, PERCENTILES) if is_known else [math.nan] * len(PERCENTILES)
         figures |= {
             f"{metric}_p{rank}_ms": float(value) for rank, value in zip(PERCENTILES, values, strict=True)
         }

@@ -1,25 +1,21 @@
 """Derive a run's tables from its stored records."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from enginelab.analysis import fairness
-from enginelab.analysis.arms import ArmRecord, read_arms
+from enginelab.analysis.arms import ArmRecord
 from enginelab.analysis.broken_models import broken_models
 from enginelab.analysis.cells import Cell, Row, build_cell
 from enginelab.analysis.fairness import Flag
 from enginelab.analysis.requests import as_frame, timed
 from enginelab.analysis.results import CELL_FIGURES, Query, Results, typed
-from enginelab.analysis.trials import TrialFigures, reduce_trial
-from enginelab.store.directory import RunDirectory
+from enginelab.analysis.stored_run import StoredRun
 from enginelab.store.metrics import METRICS
-from enginelab.store.records import Manifest
-from enginelab.store.trial import Trial, request_table
+from enginelab.store.trial import request_table
 from enginelab.study.point import COLUMNS, Point
 
 _KEYS = ["cell", "arm", *COLUMNS]
@@ -34,25 +30,6 @@ _ABOUT_TRIAL = ["repeat", "started", "launch", "halted", "host", "gpus", "hardwa
 _TRIAL_COLUMNS = [*_KEYS, *_ABOUT_TRIAL, *_FIGURES, "meets_slo"]
 _ABOUT_REQUEST = ["repeat", "ok", "error", "input_tokens", "output_tokens"]
 _REQUESTS_FIRST = [*_KEYS, *_ABOUT_REQUEST, "ttft_ms", "tpot_ms", "latency_ms"]
-
-
-@dataclass(frozen=True)
-class StoredRun:
-    """A run directory in memory, before anything is judged."""
-
-    path: Path
-    manifest: Manifest
-    arms: dict[str, ArmRecord]
-    planned: dict[str, Row]
-    trials: dict[str, list[TrialFigures]]
-
-    @classmethod
-    def read(cls, path: Path) -> "StoredRun":
-        directory = RunDirectory(path.expanduser().absolute())
-        manifest = directory.manifest()
-        arms = read_arms(manifest, directory.launches())
-        planned = {cell.cell: cell.model_dump() for cell in manifest.cells}
-        return cls(directory.path, manifest, arms, planned, _read_trials(directory.trials(), planned, arms))
 
 
 def read_results(path: Path) -> Results:
@@ -70,6 +47,8 @@ def derive(stored: StoredRun, query: Query) -> Results:
         build_cell(cell, trials[cell["cell"]], arms[cell["arm"]], manifest, study)
         for cell in sorted(planned.values(), key=lambda cell: (order[cell["arm"]], Point.of(cell).order))
     ]
+    for cell in cells:
+        cell.flags += stored.flags[cell.row["cell"]]
     _check_across_arms(cells, arms, study.has_sessions)
     ordered = [(planned[cell.row["cell"]], trial) for cell in cells for trial in trials[cell.row["cell"]]]
     # A run with no request still has every column.
@@ -100,29 +79,6 @@ def derive(stored: StoredRun, query: Query) -> Results:
         query=query,
         derive=partial(derive, stored),
     )
-
-
-def _read_trials(
-    stored: Iterable[Trial], planned: Mapping[str, Row], arms: Mapping[str, ArmRecord]
-) -> dict[str, list[TrialFigures]]:
-    axes = {name: Point.of(cell).axis for name, cell in planned.items()}
-    reduced = [reduce_trial(trial, axes[trial.meta.cell]) for trial in stored if trial.meta.cell in axes]
-    trials: dict[str, list[TrialFigures]] = {cell: [] for cell in planned}
-    seen: dict[str, set[str]] = {}  # the prompts that each server's cache may hold
-    for trial in sorted(reduced, key=lambda trial: trial.meta.started or ""):
-        sent = seen.setdefault(
-            arms[planned[trial.meta.cell]["arm"]].settings.url or trial.meta.launch or "", set()
-        )
-        repeated = np.zeros(len(trial.columns["ok"]), bool)
-        for index, prompt in enumerate(trial.columns["prompt_hash"]):
-            # Only the user's own prompts can repeat by accident, and only they leave this unknown.
-            repeated[index] = (
-                prompt is not None and prompt in sent and np.isnan(trial.columns["reusable_tokens"][index])
-            )
-            sent.add(prompt)
-        trial.columns["repeated"] = repeated
-        trials[trial.meta.cell].append(trial)
-    return {cell: sorted(each, key=lambda trial: trial.meta.repeat) for cell, each in trials.items()}
 
 
 def _check_across_arms(cells: list[Cell], arms: Mapping[str, ArmRecord], in_sessions: bool) -> None:

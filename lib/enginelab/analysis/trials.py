@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from enginelab.analysis.requests import TrialRequests, timed
+from enginelab.analysis.requests import TrialRequests, is_mostly_untimed, timed
 from enginelab.store.records import TrialMetadata
 from enginelab.store.trial import Trial
 
@@ -39,6 +39,13 @@ def reduce_trial(trial: Trial, axis: str) -> TrialFigures:
         columns["sent_s"] = columns["end_s"] = np.full(len(columns["ok"]), math.nan)
     totals["steady_tokens"], totals["steady_s"] = _steady_state(requests, axis)
     totals["decode_tokens"], totals["decode_s"] = _decode_only(requests, axis)
+    if is_mostly_untimed(columns):  # both rest on when each token came
+        totals |= dict.fromkeys(("steady_s", "decode_s"), math.nan)
+    # From the first send to the last, there is one gap fewer than there are requests.
+    is_open = axis == "request_rate" and len(columns["ok"]) > 1
+    totals["send_gaps"], totals["sending_s"] = (
+        (len(columns["ok"]) - 1, columns["sent_s"].max()) if is_open else (0, 0)
+    )
     return TrialFigures(meta, columns, totals, samples, _peak_in_flight(requests))
 
 

@@ -63,7 +63,7 @@ def profile(
     image_height_stddev: Annotated[Text, _number(about="Pixels.")] = None,
     image_format: Annotated[Text, Option(help="png or jpeg.")] = None,
     input_file: Annotated[
-        Text, Option(metavar="FILE", help="Your prompts: JSONL, JSON, CSV or ShareGPT.")
+        Text, Option(metavar="FILE", help="Your prompts: JSONL, JSON, CSV, Parquet or one on each line.")
     ] = None,
     unique_prompts: Annotated[
         bool,

@@ -10,7 +10,7 @@ from typing import Any
 
 from enginelab.common import resources
 from enginelab.common.errors import InputError
-from enginelab.load.wire.apis import known_api, split_url
+from enginelab.load.wire.apis import Address, known_api
 from enginelab.study.arm import is_secret
 from enginelab.study.schema import OWN_OUTPUT_TOKENS, Study
 
@@ -56,7 +56,7 @@ def refuse_extra(words: Sequence[str], offered: Sequence[str]) -> None:
 def study_from_flags(flags: Mapping[str, Any]) -> Study:
     given = {key: flags[flag] for flag, key in _KEYS.items() if flags[flag] is not None}
     try:
-        named_api = split_url(flags["url"])[1]
+        named_api = Address.of(flags["url"]).api
         api = known_api(flags["endpoint_type"]) if flags["endpoint_type"] else named_api
         if "duration_s" in given:
             given["duration_s"] = float(given["duration_s"]) / 1e3
@@ -72,7 +72,7 @@ def study_from_flags(flags: Mapping[str, Any]) -> Study:
         given.setdefault("input_tokens", _INPUT_TOKENS)
     images = {key: flags[flag] for flag, key in _IMAGE_KEYS.items() if flags[flag] is not None}
     is_tgi = api == "huggingface_generate"
-    streams = not is_tgi or flags["url"].rstrip("/").endswith("_stream")
+    streams = not is_tgi or flags["url"].partition("?")[0].rstrip("/").endswith("_stream")
     given |= {
         "notebook": "endpoint_profile",
         "arms": {"endpoint": {"url": flags["url"]}},

@@ -9,6 +9,7 @@ import typer
 from enginelab.cli.run import OwnNotebook
 from enginelab.common import resources
 from enginelab.common.errors import InputError
+from enginelab.common.text import strip_controls
 
 Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="Run directories.")]
 
@@ -22,9 +23,14 @@ def export(
 ) -> None:
     """Print one of a run's tables."""
     from enginelab.analysis.export import to_csv, to_json
-    from enginelab.analysis.tables import read_results
+    from enginelab.analysis.results import Query
+    from enginelab.analysis.stored_run import StoredRun
+    from enginelab.analysis.tables import derive
 
-    frame = getattr(read_results(resources.run_path(run)), table)
+    stored = StoredRun.read(resources.run_path(run))
+    for sentence in stored.left_out:
+        print(strip_controls(f"enginelab: {sentence}"), file=sys.stderr)
+    frame = getattr(derive(stored, Query()), table)
     sys.stdout.buffer.write((to_csv if file_format == "csv" else to_json)(frame).encode())
 
 
@@ -57,8 +63,8 @@ def import_files(
             "--arm",
             metavar="NAME",
             help=(
-                "Once for all files, or once for each. Files of one arm "
-                "and load are repeats. Default: the file's name."
+                "Once for all files, or once for each. An arm's results for one "
+                "workload and load are its repeats. Default: the file's name."
             ),
         ),
     ] = None,
@@ -76,7 +82,8 @@ def publish(
     keep_private: Annotated[
         bool,
         typer.Option(
-            "--keep-private", help="Keep home paths, host names and what servers said of your prompts."
+            "--keep-private",
+            help="Show everything that the run stores, not only what is known to be harmless.",
         ),
     ] = False,
     notebook: OwnNotebook = None,

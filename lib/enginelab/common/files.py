@@ -1,5 +1,6 @@
 """Read the user's files with a size limit, and write ours so that they appear whole or not at all."""
 
+import io
 import json
 import os
 from collections.abc import Iterator
@@ -9,15 +10,33 @@ from pathlib import Path
 from enginelab.common.errors import InputError
 
 
-def read_bytes(path: Path, limit_bytes: int) -> bytes:
+@contextmanager
+def open_bytes(path: Path, limit_bytes: int) -> Iterator[io.BufferedReader]:
     try:
         if path.stat().st_size > limit_bytes:
             raise InputError(f"{path} is over the limit of {limit_bytes >> 20:,} MiB")
         if not path.is_file():
             raise InputError(f"{path} is not a plain file")
-        return path.read_bytes()
+        with path.open("rb") as file:
+            yield file
     except OSError as fault:
         raise InputError(f"cannot read {path}: {fault.strerror}") from None
+
+
+def read_bytes(path: Path, limit_bytes: int) -> bytes:
+    with open_bytes(path, limit_bytes) as file:
+        return file.read()
+
+
+def read_lines(path: Path, limit_bytes: int) -> Iterator[str]:
+    """Like `read_text`, but one line at a time, each with its own ending."""
+    with open_bytes(path, limit_bytes) as file:
+        try:
+            with io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), newline="") as text:
+                yield from text
+        except UnicodeDecodeError:
+            read_text(path, limit_bytes)  # which names the line
+            raise
 
 
 def read_text(path: Path, limit_bytes: int) -> str:

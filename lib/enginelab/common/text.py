@@ -2,8 +2,10 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
+_PHRASE_CHARS = 32
 _ANSI = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -16,6 +18,20 @@ def strip_controls(text: str) -> str:
 def slug(text: str) -> str:
     """A short spelling that is safe in a file name."""
     return re.sub(r"[^a-z0-9.]+", "-", text.lower())[:48].strip("-.") or "x"
+
+
+def folder_name(text: str) -> str:
+    """Like `slug`, but it keeps the letters of any script."""
+    return re.sub(r"(?:[^\w.]|_)+", "-", text.lower())[:48].strip("-.") or "x"
+
+
+def map_text(value: Any, change: Callable[[str], str]) -> Any:
+    """Change every string in nested lists and dicts, apart from the keys."""
+    if isinstance(value, Mapping):
+        return {key: map_text(each, change) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_text(each, change) for each in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def unknown(kind: str, name: str, valid: Iterable[str]) -> str:
@@ -47,13 +63,11 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest:02} s" if minutes else f"{rest} s"
 
 
-def redact(text: str, secrets: Iterable[str]) -> str:
-    for secret in filter(None, secrets):
-        text = text.replace(secret, "***")
-    return text
-
-
 def is_degenerate(text: str) -> bool:
-    """Whether most of a text is one short piece, over and over."""
+    """Whether most of a text repeats itself, be it a few characters or whole sentences over and over."""
     tail = text[len(text) // 4 :][-2000:].rstrip() or text
-    return any(tail[period:] == tail[:-period] for period in range(1, min(32, len(tail) // 6) + 1))
+    if any(tail[period:] == tail[:-period] for period in range(1, min(32, len(tail) // 6) + 1)):
+        return True
+    end = text[-4000:]
+    phrases = [end[start : start + _PHRASE_CHARS] for start in range(len(end) - _PHRASE_CHARS)]
+    return len(phrases) > _PHRASE_CHARS and len(set(phrases)) < len(phrases) / 2

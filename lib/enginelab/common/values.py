@@ -9,11 +9,20 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from enginelab.common.text import strip_controls
 
+_KILO = re.compile(r"\s*(\d+(?:\.\d+)?)\s*[kK]\s*")
+_UNITS_S = {
+    "ms": 1e-3,
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86_400),
+}
+
 
 def _number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError(f"expected a number, not {str(value).lower()}")
-    if isinstance(value, str) and (match := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*[kK]\s*", value)):
+    if isinstance(value, str) and (match := _KILO.fullmatch(value)):
         return float(match[1]) * 1024
     return value
 
@@ -55,16 +64,30 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def _seconds(value: Any) -> Any:
-    if isinstance(value, str) and (match := re.fullmatch(r"\s*([\d.]+)\s*(s|m|min|h)\s*", value)):
-        return float(match[1]) * {"s": 1, "m": 60, "min": 60, "h": 3600}[match[2]]
+def _amount(value: Any) -> Any:
+    """`k` is 1,024, which is meant of tokens, but never of a rate, a price or a time."""
+    if isinstance(value, str) and _KILO.fullmatch(value):
+        raise ValueError(f"write '{value.strip()}' in full, since k stands for 1,024 tokens")
     return _number(value)
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str) or re.fullmatch(r"\s*[+-]?[\d.]+([eE][+-]?\d+)?\s*", value):
+        return _number(value)
+    part = r"\s*(\d+(?:\.\d*)?|\.\d+)\s*([a-z]+)\s*"
+    parts = re.findall(part, value.lower()) if re.fullmatch(f"(?:{part}){{1,4}}", value.lower()) else []
+    if not parts or any(unit not in _UNITS_S for _, unit in parts):
+        raise ValueError(
+            f"{value!r:.40} is not a time; write seconds, or a time such as 90s, 5min, 1h30m or 2d"
+        )
+    return sum(float(number) * _UNITS_S[unit] for number, unit in parts)
 
 
 Lower = BeforeValidator(_lower)
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_number)]
 Count = Annotated[int, Field(ge=1, le=1 << 24), BeforeValidator(_number)]
-Amount = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_number)]
+Amount = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_amount)]
+Tokens = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_number)]
 Spread = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_number)]
 Share = Annotated[float, Field(gt=0, le=1), BeforeValidator(_number)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_seconds)]

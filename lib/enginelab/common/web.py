@@ -34,20 +34,17 @@ def call(
 ) -> Response:
     """GET, or POST a file or JSON. It uses no proxy and follows no redirect, so a key goes nowhere else."""
     parts, sent = urlsplit(url), dict(headers or {})
+    target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
     kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
     connection = kind(parts.netloc, timeout=timeout_s, blocksize=1 << 20)
     try:
         if isinstance(body, Path):
             with body.open("rb") as file:
-                connection.request(
-                    "POST", parts.path, file, sent | {"Content-Length": str(body.stat().st_size)}
-                )
+                connection.request("POST", target, file, sent | {"Content-Length": str(body.stat().st_size)})
         elif body is not None:
-            connection.request(
-                "POST", parts.path, json.dumps(body), sent | {"Content-Type": "application/json"}
-            )
+            connection.request("POST", target, json.dumps(body), sent | {"Content-Type": "application/json"})
         else:
-            connection.request("GET", parts.path or "/", headers=sent)
+            connection.request("GET", target, headers=sent)
         response = connection.getresponse()
         if "event-stream" in response.getheader("Content-Type", ""):  # it may never end
             return Response(response.status, "")

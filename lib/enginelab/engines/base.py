@@ -9,6 +9,8 @@ from enginelab.engines.settings import LaunchSettings
 
 PREFILL_TOKENS = 8192  # a step's token budget for every engine; their own defaults vary with the GPU
 GGUF_TYPES = ("gguf", "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0")
+# A model that is forced past its end may emit special tokens, which most engines would send without text.
+FORCE_LENGTH = {"ignore_eos": True, "skip_special_tokens": False}
 ANY = None  # in `Engine.settings`: every value is taken
 
 
@@ -85,10 +87,11 @@ class Engine:
     has_slots: bool = False  # it reserves a fixed cache for each sequence when it starts
     single_gpu: bool = False
     api_key_variable: str | None = None
+    variables: tuple[str, ...] = ()  # how the names start of the environment variables that change it
 
     api: str = "completions"
     served_name: Callable[[ServerConfig], str] = lambda config: config.model
-    force_length: Mapping[str, Any] = field(default_factory=lambda: {"ignore_eos": True})
+    force_length: Mapping[str, Any] = field(default_factory=FORCE_LENGTH.copy)
     ready_path: str = "/health"
     version_at: tuple[str, str] | None = None  # a route, and the key in its JSON
     load_model: Callable[[str, ServerConfig], None] | None = None  # called with the URL once it answers

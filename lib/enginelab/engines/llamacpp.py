@@ -44,6 +44,8 @@ ENGINE = Engine(
     color="#E69F00",
     program=("llama-server",),
     command=_command,
+    force_length={"ignore_eos": True},  # which bans the end tokens
+    variables=("LLAMA_", "GGML_"),
     settings={
         "gguf": ANY,
         "dtype": ANY,

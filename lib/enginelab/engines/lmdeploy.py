@@ -43,6 +43,7 @@ ENGINE = Engine(
     color="#56B4E9",
     program=("lmdeploy", "serve", "api_server"),
     command=_command,
+    variables=("LMDEPLOY_", "TM_"),
     settings={
         "dtype": ("bfloat16", "float16"),
         "quantization": ("fp8", "awq", "gptq"),

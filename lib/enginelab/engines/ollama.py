@@ -58,6 +58,7 @@ ENGINE = Engine(
     color="#44AA99",
     program=("ollama", "serve"),
     command=_command,
+    variables=("OLLAMA_", "GGML_"),
     settings={
         "gguf": ANY,
         "dtype": ANY,

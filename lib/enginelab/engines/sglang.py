@@ -55,6 +55,7 @@ ENGINE = Engine(
     color="#D55E00",
     program=("python3", "-m", "sglang.launch_server"),
     command=_command,
+    variables=("SGLANG_", "SGL_"),
     settings={
         "dtype": ANY,
         "quantization": ("fp8", "awq", "gptq", "nvfp4"),

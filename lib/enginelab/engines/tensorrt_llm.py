@@ -58,6 +58,7 @@ ENGINE = Engine(
     color="#117733",
     program=("trtllm-serve", "serve"),
     command=_command,
+    variables=("TLLM_", "TRTLLM_"),
     settings={
         "dtype": ANY,
         "quantization": ("fp8", "nvfp4", "awq"),  # as NVIDIA's Model Optimizer exports them

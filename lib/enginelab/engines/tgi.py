@@ -44,6 +44,16 @@ ENGINE = Engine(
     color="#CC79A7",
     program=("text-generation-launcher",),
     command=_command,
+    variables=(
+        "ATTENTION",
+        "PREFIX_CACHING",
+        "CUDA_GRAPHS",
+        "MAX_",
+        "QUANTIZE",
+        "DTYPE",
+        "KV_CACHE_",
+        "SPECULATE",
+    ),
     settings={
         "dtype": ("bfloat16", "float16"),
         "quantization": ("fp8", "awq", "gptq"),

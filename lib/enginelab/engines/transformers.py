@@ -32,6 +32,7 @@ ENGINE = Engine(
     color="#882255",
     program=("transformers", "serve"),
     command=_command,
+    variables=("TRANSFORMERS_",),
     settings={"dtype": ANY},
     single_gpu=True,
     conda_specs=(

@@ -51,6 +51,7 @@ ENGINE = Engine(
     color="#0072B2",
     program=("vllm", "serve"),
     command=_command,
+    variables=("VLLM_",),
     settings={
         "dtype": ANY,
         "quantization": ("fp8", "awq", "gptq", "nvfp4"),

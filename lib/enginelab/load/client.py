@@ -4,9 +4,12 @@ import asyncio
 import fcntl
 import hashlib
 import os
+import re
 import resource
 import socket
+import string
 import sys
+from array import array
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from time import monotonic_ns
@@ -15,8 +18,10 @@ from urllib.parse import quote
 
 import aiohttp
 import orjson
+from yarl import URL
 
 from enginelab.common.errors import InputError
+from enginelab.common.secrets import Secrets
 from enginelab.load.record import SILENCE, Record
 from enginelab.load.transport.clock import ask_for_stamps
 from enginelab.load.transport.connection import CURRENT, Exchange, StampedConnector
@@ -24,14 +29,14 @@ from enginelab.load.transport.idle_timeout import IdleTimeout
 from enginelab.load.transport.send_queue import SendQueue
 from enginelab.load.transport.setup_limiter import SetupLimiter
 from enginelab.load.transport.stream_poller import StreamPoller
-from enginelab.load.wire.apis import dialect, split_url
-from enginelab.load.wire.dialect import Request
-from enginelab.load.wire.reply import Reply
+from enginelab.load.wire.apis import Address, dialect
+from enginelab.load.wire.dialect import Json, Request
+from enginelab.load.wire.reply import MAX_ERROR_CHARS, Reply
+from enginelab.load.wire.token_times import fit
 
 _CONNECT_TIMEOUT_S = 15
 _SETUPS_A_PASS = 2
-# Retokenizing happens on the measuring loop, so it is spent only where the answer can move a figure.
-_SILENT_TAIL_NS = 5_000_000
+_WRONG_ADDRESS = (404, 405)
 
 
 class Client:
@@ -54,15 +59,20 @@ class Client:
         timeout_s: float = 600,
         count_tokens: Callable[[str], int] | None = None,
     ) -> None:
-        base_url, named_api = split_url(url)
-        self._dialect = dialect(api or named_api or "completions", streaming)
-        self._url = base_url + self._dialect.path.format(model=quote(model, safe=""))
+        address = Address.of(url)
+        self._dialect = dialect(api or address.api or "completions", streaming)
+        self._aim(address.url_of(self._dialect.path, model), Secrets([api_key or ""]))
         self._headers = dict(headers or {})
         self._model = model
         self._api_key = api_key
         self._extra_body = {**self._dialect.optional, **(extra_body or {})}
         self._timeout_s = timeout_s
         self._count_tokens = count_tokens
+
+    def _aim(self, url: str, secrets: Secrets) -> None:
+        self._url, self._secrets = url, secrets
+        # aiohttp would respell the escapes of a signed query.
+        self._target = URL(quote(url, safe=string.punctuation), encoded=True) if url.isascii() else URL(url)
 
     async def __aenter__(self) -> Self:
         if not isinstance(loop := asyncio.get_running_loop(), asyncio.SelectorEventLoop):
@@ -108,15 +118,19 @@ class Client:
         began_ns = monotonic_ns()
         await self._setup_limiter.enter()
         self._send_queue.send_due()
-        payload = orjson.dumps(_merged(self._dialect.body(self._model, request), self._extra_body))
-        exchange = Exchange(Reply(self._dialect, request.max_tokens), due_ns or began_ns, gate)
+        body = _merged(self._dialect.body(self._model, request), self._extra_body)
+        payload = orjson.dumps(body)
+        exchange = Exchange(Reply(self._dialect, request.max_tokens, self._secrets), due_ns or began_ns, gate)
         token = CURRENT.set(exchange)
         try:
             broken = await self._exchange(exchange, payload, max(began_ns, exchange.due_ns))
         finally:
             CURRENT.reset(token)
         exchange.reply.close(broken)
-        return self._record(request, exchange)
+        record = self._record(request, exchange)
+        # Several choices share one stream and one count, so neither gives the pace of a single one.
+        record.miscounted |= body.get("n", 1) != 1
+        return record
 
     async def _exchange(self, exchange: Exchange, payload: bytes, since_ns: int) -> str | None:
         """Returns why the connection broke, if it did."""
@@ -125,7 +139,7 @@ class Client:
         try:
             async with (
                 idle.timeout,
-                self._session.post(self._url, data=payload, allow_redirects=False) as response,
+                self._session.post(self._target, data=payload, allow_redirects=False) as response,
             ):
                 await response.content.wait_eof()
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as fault:
@@ -149,7 +163,7 @@ class Client:
             end_ns=max(sent_ns, sock.arrived_ns if sock and not reply.error else monotonic_ns()),
             event_ns=reply.event_ns,
             status=reply.status,
-            error=reply.error.replace(self._api_key, "***") if reply.error and self._api_key else reply.error,
+            error=self._error(reply),
             finish_reason=reply.finish_reason,
             streamed=reply.streamed,
             max_tokens=request.max_tokens,
@@ -164,17 +178,37 @@ class Client:
             clock="process" if sock and not sock.kernel_stamps else "kernel",
             prompt_hash=_fingerprint(request),
             text=text,
+            served_by=_served_by(reply.last_payload),
         )
-        if record.ok and self._count_tokens:
-            if record.output_tokens is None or record.input_tokens is None:
-                record.output_tokens = record.output_tokens or self._count_tokens(text)
-                record.input_tokens = record.input_tokens or (
-                    None if request.images else request.prompt_tokens
-                )
-                record.token_source = "tokenizer"
-            elif reply.finish_ns and _ends_in_silent_tokens(record, reply.finish_ns, self._count_tokens):
-                record.event_ns.append(reply.finish_ns)
+        if record.ok and self._count_tokens and None in (record.output_tokens, record.input_tokens):
+            record.output_tokens = record.output_tokens or self._count_tokens(text)
+            record.input_tokens = record.input_tokens or (None if request.images else request.prompt_tokens)
+            record.token_source = "tokenizer"
+        if record.ok and record.output_tokens:
+            found = fit(reply, text, record.output_tokens, self._count_tokens)
+            record.early_tokens, record.miscounted = found.early_tokens, found.miscounted
+            if found.silent_ns:
+                record.event_ns = array("q", sorted([*reply.event_ns, *found.silent_ns]))
         return record
+
+    def _error(self, reply: Reply) -> str | None:
+        status = reply.status or 0
+        if 300 <= status < 400:
+            where = (
+                f"{self._url} redirects to {reply.location or 'no address'}, and redirects are not followed"
+            )
+            return self._secrets.blank(f"HTTP {status}: {where}")[:MAX_ERROR_CHARS]
+        if status in _WRONG_ADDRESS:
+            return f"{(reply.error or '')[:300]} (the request went to {self._secrets.blank(self._url)})"
+        return reply.error
+
+
+class AimedClient(Client):
+    """The runner's client, which is given its exact URL and every secret that an error must not show."""
+
+    def __init__(self, url: str, model: str, secrets: Secrets, **options: Any) -> None:
+        super().__init__(url, model, **options)
+        self._aim(url, secrets)
 
 
 def _merged(body: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
@@ -185,20 +219,18 @@ def _merged(body: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]
     return {key: value for key, value in merged.items() if value is not None}
 
 
-def _ends_in_silent_tokens(record: Record, finish_ns: int, count_tokens: Callable[[str], int]) -> bool:
-    """Forced past its end, a model may emit special tokens, which are counted but have no text."""
-    tokens = record.output_tokens or 0
-    return (
-        record.finish_reason == "length"
-        and tokens > len(record.event_ns)
-        and finish_ns - record.event_ns[-1] > _SILENT_TAIL_NS
-        and count_tokens(record.text) < tokens
-    )
+def _served_by(payload: Json) -> str | None:
+    model, build = payload.get("model"), payload.get("system_fingerprint")
+    if re.fullmatch(r"fp_[0-9a-f]{10}", str(build)):  # OpenAI's own varies from one request to the next
+        build = None
+    return " ".join(part for part in (model, build) if part and isinstance(part, str)) or None
 
 
 def _fingerprint(request: Request) -> str:
     # An image's size and tail tell it from another, without hashing megabytes on the measuring loop.
     parts = [request.prompt, *(f"{len(url)}{url[-256:]}" for url in request.images)]
+    if tools := request.fields.get("tools"):
+        parts.append(orjson.dumps(tools).decode())
     return hashlib.blake2b("".join(parts).encode(), digest_size=8).hexdigest()
 
 

@@ -17,10 +17,12 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
+from papermill.translators import translate_parameters
 
 from enginelab.common.errors import InputError, Interrupted, LabError
 from enginelab.common.text import strip_controls
 from enginelab.report.page import render, save
+from enginelab.study.secrets import find_secrets, without_secrets
 
 
 def execute(
@@ -31,9 +33,20 @@ def execute(
         # papermill reads braces in a path as a template, so it sees none of the real paths.
         nbformat.write(source, Path(folder, "in.ipynb"))
         _run(Path(folder, "in.ipynb"), executed := Path(folder, "out.ipynb"), parameters)
-        save(report, render(nbformat.read(executed, as_version=4).cells))
-        if notebook:
-            save(notebook, executed.read_text(encoding="utf-8"))
+        result = nbformat.read(executed, as_version=4)
+    save(report, render(result.cells))
+    if notebook:
+        save(notebook, nbformat.writes(_without_secrets(result, parameters)))
+
+
+def _without_secrets(notebook: NotebookNode, parameters: Mapping[str, Any]) -> NotebookNode:
+    """papermill keeps the parameters twice: in the metadata, and in a cell of its own."""
+    blanked = without_secrets(parameters, find_secrets(parameters))
+    notebook.metadata.papermill.parameters = blanked
+    for cell in notebook.cells:
+        if "injected-parameters" in cell.metadata.get("tags", ()):
+            cell.source = translate_parameters("python3", "python", blanked)
+    return notebook
 
 
 def _run(source: Path, executed: Path, parameters: Mapping[str, Any]) -> None:

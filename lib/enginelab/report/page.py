@@ -27,7 +27,13 @@ def render(cells: Sequence[NotebookNode]) -> str:
     )
 
 
+def _is_record(path: Path) -> bool:
+    return path.name.startswith("run.json") or (path.parent.name, path.suffix) == ("launches", ".json")
+
+
 def save(path: Path, text: str) -> None:
+    if path.suffix.lower() == ".parquet" or (path.is_file() and _is_record(path.resolve())):
+        raise InputError(f"{path} is named like a run's stored records, which a report must not replace")
     try:
         files.write_text(path, text)
     except OSError as fault:

@@ -13,6 +13,7 @@ from enginelab.common.text import slug
 from enginelab.report.markup import TEMPLATES
 from enginelab.report.rebuild import rebuild, write
 from enginelab.store.directory import RunDirectory
+from enginelab.store.harmless import Hider
 from enginelab.store.scrub import scrubbed_copy
 from enginelab.study.report_studies import REPORT_STUDIES, ReportStudy
 
@@ -43,8 +44,9 @@ def publish_runs(paths: list[Path], site: Path, own: Path | None = None, *, keep
 
 def _copies(sources: list[Path], folder: Path) -> list[Path]:
     copies = [folder / str(number) / source.name for number, source in enumerate(sources, 1)]
+    hider = Hider()
     for source, copy in zip(sources, copies, strict=True):
-        scrubbed_copy(source, copy)
+        scrubbed_copy(source, copy, hider)
     return copies
 
 

@@ -9,18 +9,19 @@ from pathlib import Path
 from typing import Protocol, Self
 
 from enginelab.common.errors import LaunchError
-from enginelab.common.text import redact, slug
+from enginelab.common.text import slug
 from enginelab.runner.early_stop import ServerWatchdog
 from enginelab.runner.monitor import Monitor, find_metrics
 from enginelab.runner.probe import Probe
-from enginelab.runner.run_state import Task
+from enginelab.runner.stagger import Speed
+from enginelab.runner.task import Assignment
 from enginelab.runner.trial import TrialRunner
-from enginelab.serving import checks, command
+from enginelab.serving import checks, command, identity
 from enginelab.serving.endpoint import Endpoint
 from enginelab.serving.prepare import Prepared
 from enginelab.serving.runtimes import gpus, machine
 from enginelab.serving.server import Server, free_port
-from enginelab.store.records import Launch, ProbeResult, now
+from enginelab.store.records import SERVER_CHANGED, Facts, Launch, ProbeResult, now, what_changed
 from enginelab.store.trial import Trial
 from enginelab.study.schema import Study
 from enginelab.workloads.workload import Workload
@@ -43,7 +44,10 @@ def new_launch(arm: str, error: str | None = None) -> Launch:
 
 
 class ArmSession:
-    """Runs one arm's trials inside `with`. The engine starts when first needed, and again after a fault."""
+    """Runs one arm's trials inside `with`. The engine starts when first needed, and again after a fault.
+
+    `facts` are those of the arm's earlier trials, and gain this session's. A server that differs is refused.
+    """
 
     def __init__(
         self,
@@ -55,9 +59,11 @@ class ArmSession:
         say: Callable[[str], None],
         *,
         thorough: bool,
+        facts: Facts,
     ) -> None:
         self._study, self._arm, self._workload, self._prepared = study, arm, workload, prepared
         self._store, self._say, self._thorough = store, say, thorough
+        self._facts, self._secrets = facts, study.secrets
         self._gpus = prepared.setup.gpus if prepared else ()
         self._server: Server | None = None
         self._endpoint: Endpoint | None = None
@@ -85,14 +91,19 @@ class ArmSession:
             died = self._server and launch.ready_s is not None and not self._server.is_healthy()
             self._fail(self._server.explain("on its first request") if self._server and died else str(fault))
             raise LaunchError(launch.error) from None
-        launch.notes += [redact(note, endpoint.secrets) for note in probe.notes]
-        launch.version, launch.took_s = endpoint.version(), time.monotonic() - began_s
-        self._store.write_launch(launch)
+        launch.notes += probe.notes
+        self._identify(endpoint, probe.served_by)
+        launch.took_s = time.monotonic() - began_s
+        self._store.write_launch(launch.blanked(self._secrets))
         self._metrics, self._own_processes = find_metrics(endpoint), len(gpus.processes(self._gpus))
         self._endpoint, self._thorough = endpoint, False
         return endpoint
 
-    def measure(self, task: Task, first_prompt: int) -> Trial:
+    def speed(self) -> Speed:
+        return asyncio.run(Probe(self.start(), self._study, self._workload).speed())
+
+    def measure(self, assignment: Assignment) -> Trial:
+        task = assignment.task
         if self._server and not self._server.is_running:
             self._fail(self._server.explain("between cells"))
         endpoint, server = self.start(), self._server
@@ -100,9 +111,7 @@ class ArmSession:
             server.log.forget_tail()
         watchdog = ServerWatchdog(lambda: server is None or server.is_running, task.point.users)
         monitor, probe = Monitor(endpoint, self._metrics, self._gpus), self.launch.probe or ProbeResult()
-        trial = TrialRunner(
-            self._study, self._workload, endpoint, task, first_prompt, probe, monitor, watchdog
-        ).run()
+        trial = TrialRunner(self._study, self._workload, endpoint, assignment, probe, monitor, watchdog).run()
         meta = trial.meta
         meta.launch = self.launch.id
         meta.gpu_shared = monitor.most_processes > self._own_processes or bool(self.launch.gpu_in_use)
@@ -115,6 +124,25 @@ class ArmSession:
         if meta.halted and meta.meets_slo:
             meta.meets_slo = False
         return trial
+
+    def _identify(self, endpoint: Endpoint, served_by: str | None) -> None:
+        launch = self.launch
+        launch.version = endpoint.version()
+        if self._prepared:
+            launch.identity = identity.facts_here(self._prepared.setup)
+        else:
+            launch.identity = identity.facts_of_server(endpoint)
+            if served_by:
+                launch.identity["the model or build that its replies name"] = self._secrets.blank(served_by)[
+                    :200
+                ]
+        facts = launch.blanked(self._secrets).facts
+        if change := what_changed(self._facts, facts):
+            # Nothing of this launch is kept, since it would pass for a description of the earlier trials.
+            self.launch = Launch(id=launch.id, arm=launch.arm, started=launch.started, host=launch.host)
+            self._fail(f"{SERVER_CHANGED}: {change}; give the changed arm a new name")
+            raise LaunchError(self.launch.error)
+        self._facts |= facts
 
     def _start_engine(self, prepared: Prepared) -> tuple[str, str]:
         setup, files, launch = prepared.setup, prepared.files, self.launch
@@ -130,13 +158,13 @@ class ArmSession:
         launch.gpu_in_use = checks.other_users(self._gpus)
         self._say(f"{self._arm}: starting")
         began_s = time.monotonic()
-        self._server = Server(setup, plan, self._store.log_path(launch.id))
+        self._server = Server(setup, plan, self._store.log_path(launch.id), self._secrets)
         self._server.wait_until_ready(self._study.startup_timeout_s)
         launch.ready_s = time.monotonic() - began_s
         return plan.url, setup.engine.served_name(plan.config)
 
     def _fail(self, cause: str) -> None:
-        self.launch.error = cause
+        self.launch.error = self._secrets.blank(cause)
         if self._server:
             self._server.log.copy(to_the_end=True)
             self.launch.log_tail = self._server.log.tail(_TAIL_LINES)
@@ -149,6 +177,6 @@ class ArmSession:
             self.launch.notes += server.log.notes
             self.launch.log_facts = server.log.facts
         if self.launch.host:  # it was started
-            self._store.write_launch(self.launch)
+            self._store.write_launch(self.launch.blanked(self._secrets))
         if server and wait and not gpus.wait_until_free(self._gpus, self._idle_bytes):
             self._say(f"{self._arm}: the GPU's memory is still not free, so the next arm may not be ranked")

@@ -11,16 +11,23 @@ from enginelab.runner.readiness import set_up_all
 from enginelab.serving import command, model_files
 from enginelab.serving.setup import Setup
 from enginelab.serving.weights import convert, hub
+from enginelab.store.location import directory_of
 from enginelab.study.schema import Study
-from enginelab.workloads.workload import Sources, Workload
+from enginelab.workloads.sources import Sources
+from enginelab.workloads.workload import Workload
 
 
 def describe(study: Study) -> str:
     scheduler = scheduler_for(study)
-    setups, workload = set_up_all(study, planning=True), Workload(study, 0, None, Sources.read(study))
+    setups, workload = (
+        set_up_all(study, planning=True),
+        Workload(study, 0, None, Sources.read(study, planning=True)),
+    )
     cells = len(study.arms) * len(study.points)
+    path = directory_of(study).path
     lines = [
-        f"# {study.title}: {count(cells, 'cell')}, {count(study.rounds, 'repeat')}, into {study.directory}"
+        f"# {study.title}: {count(cells, 'cell')}, {count(study.rounds, 'repeat')}, into {path}",
+        *(f"# {note}" for note in workload.notes),
     ]
     for name, setup in setups.items():
         if setup is None:

@@ -31,7 +31,8 @@ class ServerWatchdog:
 def slo_columns(records: Sequence[Record]) -> dict[str, Any]:
     names = ("output_tokens", "ttft_ms", "tpot_ms", "latency_ms")
     columns = {name: np.array([getattr(record, name) for record in records], dtype=float) for name in names}
-    return columns | {"ok": np.array([record.ok for record in records], dtype=bool)}
+    marks = ("ok", "miscounted")
+    return columns | {name: np.array([getattr(each, name) for each in records], dtype=bool) for name in marks}
 
 
 @dataclass

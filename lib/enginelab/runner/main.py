@@ -6,11 +6,14 @@ from pathlib import Path
 from enginelab.runner.kinds import scheduler_for
 from enginelab.runner.progress import Progress, Update
 from enginelab.runner.readiness import set_up_all
-from enginelab.runner.run_state import RunState, directory_of
+from enginelab.runner.run_state import RunState
 from enginelab.runner.runner import Report, Runner
+from enginelab.store.directory import RunDirectory
+from enginelab.store.location import directory_of
 from enginelab.study.schema import Study
+from enginelab.workloads.sources import Sources
 from enginelab.workloads.tokenizer import find_tokenizer
-from enginelab.workloads.workload import Sources, Workload
+from enginelab.workloads.workload import Workload
 
 
 def check_study(study: Study) -> RunState:
@@ -22,19 +25,21 @@ def check_study(study: Study) -> RunState:
 
 def run_study(study: Study, show: Callable[[Update], None], report: Report = None) -> Path:
     """`report` is called now and then in a long run, while no engine of ours is up."""
-    directory, scheduler = check_study(study).directory, scheduler_for(study)
-    progress, sources = Progress(study, show), Sources.read(study)
-    tokenizer, about = find_tokenizer(study)
-    Workload(study, 0, tokenizer, sources)  # the last of the refusals, still before anything is written
-    with directory.locked():
+    state, scheduler, progress = check_study(study), scheduler_for(study), Progress(study, show)
+    sources = Sources.read(study, state.manifest.prompt_shape)
+    tokenizer, about = find_tokenizer(study, state.manifest.tokenizer)
+    state.refuse_changed_inputs(Workload(study, 0, tokenizer, sources))  # still before anything is written
+    with (directory := RunDirectory(state.directory.path)).locked():
         state = RunState(study, directory, scheduler.conditions(study))  # again, now that nobody else writes
-        notes = list(sources.trace.notes) if sources.trace else []
+        notes = (workload := Workload(study, state.seed, tokenizer, sources)).notes
         if not tokenizer:
             notes.append(
                 f"Prompt lengths are approximate, and token counts are the server's: no tokenizer ({about})."
             )
-        state.open(about if tokenizer else None, notes, retry_failed=scheduler.retries_failed_trials)
-        for note in notes:
+        for note in [*directory.notes(), *notes]:
             progress.say(note)
-        scheduler.run(Runner(study, state, Workload(study, state.seed, tokenizer, sources), progress, report))
+        state.open(
+            workload, about if tokenizer else None, notes, retry_failed=scheduler.retries_failed_trials
+        )
+        scheduler.run(Runner(study, state, workload, progress, report))
     return directory.path

@@ -6,7 +6,8 @@ from enginelab.common import resources
 from enginelab.common.errors import LaunchError
 from enginelab.common.text import duration, join
 from enginelab.runner.progress import Progress
-from enginelab.runner.run_state import RunState, Task
+from enginelab.runner.run_state import RunState
+from enginelab.runner.task import Task
 from enginelab.serving.runtimes import CONTAINERS, conda
 from enginelab.serving.setup import Setup, set_up
 from enginelab.serving.weights import hub

@@ -2,12 +2,15 @@
 
 import random
 from dataclasses import replace
+from itertools import combinations
+from urllib.parse import urlsplit
 
 from enginelab.common.errors import LaunchError
-from enginelab.common.text import join, redact
+from enginelab.common.text import join
 from enginelab.load.record import Record
-from enginelab.load.wire.apis import dialect
+from enginelab.load.wire.apis import APIS, dialect
 from enginelab.load.wire.dialect import Request
+from enginelab.runner.stagger import Speed
 from enginelab.serving.endpoint import Endpoint
 from enginelab.store.records import ProbeAnswer, ProbeResult
 from enginelab.study.point import Point
@@ -23,6 +26,8 @@ QUESTIONS = {
 _ANSWER_TOKENS = 12
 _SHORT_REPLY = "Answer with the one word yes, and nothing else. Is water wet?"
 _FIRST_REPLY_TIMEOUT_S = 60
+_OTHER_API_TIMEOUT_S = 10
+_WRONG_ROUTE = (404, 405)
 _REFUSALS = (400, 422, 500)  # what servers answer to a field that they do not know
 
 
@@ -30,6 +35,7 @@ class Probe:
     def __init__(self, endpoint: Endpoint, study: Study, workload: Workload) -> None:
         self._endpoint, self._study, self._workload = endpoint, study, workload
         self.notes: list[str] = []
+        self.served_by: str | None = None
         self._found = ProbeResult()
         # A wrong address must not cost the ten minutes that a loaded server may stay silent for.
         patient = "timeout_s" in study.model_fields_set or not study.resolved_arms[endpoint.name].url
@@ -42,8 +48,9 @@ class Probe:
         if not first.ok:
             return found
         found.ttft_ms, found.tpot_ms = first.ttft_ms or first.latency_ms, first.tpot_ms
+        self.served_by = first.served_by
         found.usage = first.output_tokens is not None
-        served = endpoint.served_models() if self._study.resolved_arms[endpoint.name].url else []
+        served = list(endpoint.served_models()) if self._study.resolved_arms[endpoint.name].url else []
         if served and endpoint.model not in served:
             self.notes.append(f"the server answers to '{endpoint.model}' but lists {join(served[:5])}")
         if thorough:
@@ -51,6 +58,11 @@ class Probe:
             await self._try_longest_prompt()
             found.answers = await self._answers()
         return found
+
+    async def speed(self) -> Speed:
+        """Of a small request. The very first one may have paid for a cold start, so this sends another."""
+        record = await self._small()
+        return record.ttft_ms or record.latency_ms or 0, record.tpot_ms or 0
 
     async def _send(self, request: Request, *, forced: bool = True, timeout_s: float | None = None) -> Record:
         async with self._endpoint.client(forced=forced, timeout_s=timeout_s) as client:
@@ -64,12 +76,16 @@ class Probe:
     async def _settle_fields(self) -> Record:
         endpoint = self._endpoint
         record = await self._small()
+        if record.status in _WRONG_ROUTE:
+            record = await self._find_route() or record
         if record.status in _REFUSALS:
             record = await self._small()  # once may be chance
         optional = [*endpoint.forcing_fields, *dialect(endpoint.api, self._study.streaming).optional]
         optional = [field for field in optional if field not in endpoint.own_fields]
         if record.status in _REFUSALS and optional:
-            for fields in dict.fromkeys([*((field,) for field in optional), tuple(optional)]):
+            for fields in (
+                each for size in range(len(optional)) for each in combinations(optional, size + 1)
+            ):
                 endpoint.refused_fields = set(fields)
                 if (without := await self._small()).ok:
                     self.notes.append(f"the server refuses {join(fields)}, so requests leave that out")
@@ -79,29 +95,63 @@ class Probe:
             record = await self._small()  # a dropped connection, too, may be chance
         hopeless = record.status in (None, 400, 401, 403, 404, 405, 422) or 300 <= (record.status or 0) < 400
         if hopeless or record.timed_out:
-            raise LaunchError(redact(f"{record.error}{self._advice(record)}", endpoint.secrets))
+            raise LaunchError(f"{record.error}{await self._advice(record)}")
         return record
 
-    def _advice(self, record: Record) -> str:
+    async def _find_route(self) -> Record | None:
+        """A base URL with a path may already stand for /v1, as OpenAI's clients assume, or be the route."""
+        endpoint, given = self._endpoint, self._endpoint.address
+        if given.api or not urlsplit(given.base).path or endpoint.model in endpoint.served_models():
+            return None
+        usual, bare = endpoint.request_url, replace(given, has_v1=False)
+        route = dialect(endpoint.api, self._study.streaming).path
+        for address, url in ((bare, bare.url_of(route, endpoint.model)), (given, given.url_of(""))):
+            endpoint.request_url = url
+            if url != usual and (record := await self._small()).status in (200, 400, 422):
+                endpoint.address = address
+                return record
+        endpoint.request_url = usual
+        return None
+
+    async def _api_that_answers(self) -> str | None:
+        """Only on the same server, and with no optional field that it could refuse."""
+        for api in APIS:
+            other = replace(self._endpoint, api=api)
+            for has_v1 in dict.fromkeys([other.address.has_v1, not urlsplit(other.address.base).path]):
+                other.address = replace(other.address, has_v1=has_v1)
+                other.request_url = other.url_for(api)
+                async with other.client(forced=False, timeout_s=_OTHER_API_TIMEOUT_S) as client:
+                    if api != self._endpoint.api and (await client.send(Request("Hello", 1))).status == 200:
+                        return f"{other.request_url} answers, so set `api` or --endpoint-type to {api}"
+        return None
+
+    async def _advice(self, record: Record) -> str:
         if record.timed_out:
             return "; if the server is only slow, raise the timeout"
         if record.status in (401, 403):
             return "; export the key as ENGINELAB_API_KEY, or name its variable with `api_key_env`"
-        served = self._endpoint.served_models() if record.status else []
+        served = list(self._endpoint.served_models()) if record.status else []
         if served and self._endpoint.model not in served:
             return f"; the server has {join(served[:10])}, not '{self._endpoint.model}'"
-        return (
-            f"; check that the server has the {self._endpoint.api} API" if record.status in (404, 405) else ""
+        is_redirect = 300 <= (record.status or 0) < 400
+        if not is_redirect and record.status not in _WRONG_ROUTE:
+            return ""
+        remedy = (
+            "give the right address as `url`"
+            if is_redirect
+            else f"check that it has the {self._endpoint.api} API"
         )
+        return f"; {await self._api_that_answers() or remedy}"
 
     async def _forces_length(self) -> bool | None:
-        if not self._endpoint.forcing_fields.keys() - self._endpoint.refused_fields:
+        field = next(iter(self._endpoint.forcing_fields), None)  # any others only help with the timing
+        if not field or field in self._endpoint.refused_fields:
             return False
         record = await self._send(Request(_SHORT_REPLY, 16))
         if not record.ok or record.output_tokens is None:
             return None
         if record.output_tokens < 16:
-            self.notes.append(f"the server ignores {join(self._endpoint.forcing_fields)}")
+            self.notes.append(f"the server ignores {field}")
         return record.output_tokens >= 16
 
     async def _try_longest_prompt(self) -> None:
@@ -126,6 +176,6 @@ class Probe:
         answers = []
         for question, expected in QUESTIONS.items():
             if (record := await self._send(Request(question, _ANSWER_TOKENS), forced=False)).ok:
-                text = redact(record.text[:200], self._endpoint.secrets)
+                text = self._endpoint.secrets.blank(record.text)[:200]
                 answers.append(ProbeAnswer(prompt=question, expected=expected, text=text))
         return answers

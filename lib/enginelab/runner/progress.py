@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from enginelab.common.text import count, duration, strip_controls
-from enginelab.runner.run_state import Task
+from enginelab.runner.task import Task
 from enginelab.store.records import TrialMetadata
 from enginelab.study.schema import Study
 

@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from enginelab.common.errors import LaunchError
+from enginelab.common.text import map_text
+from enginelab.runner import stagger
 from enginelab.runner.arm_session import ArmSession, new_launch
 from enginelab.runner.progress import Progress
 from enginelab.runner.readiness import make_ready
-from enginelab.runner.run_state import RunState, Task
+from enginelab.runner.run_state import RunState
+from enginelab.runner.task import Assignment, Task
 from enginelab.serving.prepare import Prepared
 from enginelab.store.trial import Trial
 from enginelab.study.schema import Study
@@ -26,13 +29,14 @@ class Runner:
         self.prepared: dict[str, Prepared | None] = {}
         self._report, self._reported_s = report, time.monotonic()
         self._probed: set[str] = set()
+        self._speeds: dict[str, stagger.Speed] = {}
 
     def prepare(self, arms: list[str]) -> None:
         revisions = self.state.manifest.revisions
         ready = make_ready(self.study, arms, self.workload.demand, revisions, self.progress.say)
         self.state.save()
         self.prepared = ready.prepared
-        for arm, cause in ready.failures.items():
+        for arm, cause in map_text(ready.failures, self.study.secrets.blank).items():
             self.state.directory.write_launch(new_launch(arm, cause))
             self.progress.skip(arm, cause)
 
@@ -53,23 +57,47 @@ class Runner:
         """Run the tasks on one launch. An arm that cannot be launched is skipped from then on."""
         if arm not in self.prepared:
             return
-        directory, thorough = self.state.directory, self.needs_thorough_probe(arm)
         try:
-            with ArmSession(
-                self.study,
-                arm,
-                self.workload,
-                self.prepared[arm],
-                directory,
-                self.progress.say,
-                thorough=thorough,
-            ) as session:
+            with self._session(arm, thorough=self.needs_thorough_probe(arm)) as session:
                 for task in tasks:
                     session.start()
                     self.progress.launched(arm, session.launch.took_s)
-                    self.keep(task, session.measure(task, self.state.first_prompt(task)))
+                    self.keep(task, session.measure(self.assign(task, session)))
         except LaunchError as fault:
             self.skip(arm, str(fault))
+
+    def assign(self, task: Task, session: ArmSession | None = None) -> Assignment:
+        """The first trial at a load point settles the stagger for all the others."""
+        point, settled = task.point, self.state.manifest.stagger_s
+        if stagger.is_staggered(self.study, point) and point.key not in settled:
+            if session and task.arm not in self._speeds:
+                self._speeds[task.arm] = session.speed()
+            self._time_running_servers()
+            arms = self.study.arms if self.study.cluster else self.prepared
+            speeds = (self._speeds.get(arm) or stagger.best_case(self.study, arm, point) for arm in arms)
+            settled[point.key] = stagger.stagger_s(self.study, point, speeds)
+        return Assignment(task, self.state.first_prompt(task), settled.get(point.key, 0))
+
+    def _time_running_servers(self) -> None:
+        for arm in [arm for arm, engine in self.prepared.items() if not engine and arm not in self._speeds]:
+            try:
+                with self._session(arm, thorough=False) as session:
+                    self._speeds[arm] = session.speed()
+            except LaunchError as fault:
+                self.skip(arm, str(fault))
+
+    def _session(self, arm: str, *, thorough: bool) -> ArmSession:
+        state, say = self.state, self.progress.say
+        return ArmSession(
+            self.study,
+            arm,
+            self.workload,
+            self.prepared[arm],
+            state.directory,
+            say,
+            thorough=thorough,
+            facts=state.facts[arm],
+        )
 
     def keep(self, task: Task, trial: Trial) -> None:
         self.state.add(trial)

@@ -10,7 +10,7 @@ from dataclasses import astuple, dataclass, replace
 from itertools import chain, islice, takewhile
 from typing import Any
 
-from enginelab.common.text import is_degenerate, redact
+from enginelab.common.text import is_degenerate
 from enginelab.load import schedule
 from enginelab.load.client import Client
 from enginelab.load.loop_monitor import LoopStats, monitor_loop
@@ -20,7 +20,7 @@ from enginelab.load.schedule import thinking_loop
 from enginelab.load.wire.dialect import Request
 from enginelab.runner.early_stop import ServerWatchdog, SloBreach, slo_columns
 from enginelab.runner.monitor import Monitor
-from enginelab.runner.run_state import Task
+from enginelab.runner.task import Assignment, Task
 from enginelab.serving.endpoint import Endpoint
 from enginelab.serving.runtimes import machine
 from enginelab.store.records import ProbeResult, SessionStats, TrialMetadata, now
@@ -35,6 +35,7 @@ _READY_BYTES = 1 << 30  # of requests made before the clock starts; any more are
 _READY_REQUESTS = 4096
 _EVENTS_A_PROCESS = 25_000  # a second; about half of what one can read singly
 _KEPT_CHARS = 200
+_LOOKAHEAD_CHARS = 1000  # enough to recognise a secret that starts within what is kept
 _FIELDS = [name for name in SCALARS.names if name in Record.__slots__]
 Load = Callable[[Client], Awaitable[list[Record]]]
 Share = tuple[list[Record], LoopStats, str | None]
@@ -45,11 +46,14 @@ class TrialRunner:
     study: Study
     workload: Workload
     endpoint: Endpoint
-    task: Task
-    first_prompt: int
+    assignment: Assignment
     probe: ProbeResult
     monitor: Monitor
     watchdog: ServerWatchdog
+
+    @property
+    def task(self) -> Task:
+        return self.assignment.task
 
     def run(self) -> Trial:
         began_s = time.monotonic()
@@ -60,7 +64,7 @@ class TrialRunner:
         self.watchdog.cause = next(filter(None, (share[2] for share in shares)), None)
         if self.watchdog.cause and not records:
             warmups, records = [], warmups  # the only evidence of what went wrong
-        meta.first_prompt, meta.processes = self.first_prompt, len(shares)
+        meta.first_prompt, meta.processes = self.assignment.first_prompt, len(shares)
         meta.took_s = time.monotonic() - began_s
         meta.succeeded, meta.failed = sum(each.ok for each in records), sum(not each.ok for each in records)
         meta.strain = LoopStats(*map(max, zip(*(astuple(share[1]) for share in shares), strict=True)))
@@ -93,10 +97,10 @@ class TrialRunner:
 
     def _sessions(self, meta: TrialMetadata) -> tuple[list[Record], list[Share]]:
         number, duration_s = self.task.point.users, self.study.trial_s
-        users = self.workload.users(number, self.first_prompt)
+        users = self.workload.users(number, self.assignment.first_prompt)
         warmups = self._warm_up(iter(users.histories()), min(number, 2))
         lost = SloBreach(self.study.slo, number * duration_s / self.workload.mean_think_s)
-        rng = random.Random(self.first_prompt)
+        rng = random.Random(self.assignment.first_prompt)
 
         def go_on(record: Record) -> bool:
             self.watchdog.see(record)
@@ -129,13 +133,13 @@ class TrialRunner:
         requests, processes = self._requests(latency_s), self._processes(tpot_s)
 
         def share(index: int) -> Share:
-            return self._send(lambda client: self._load(client, requests, latency_s, index, processes))
+            return self._send(lambda client: self._load(client, requests, index, processes))
 
         with fork_workers(share, processes) as gather, self.monitor:
             return warmups, gather()
 
     def _pace_s(self, warmups: list[Record]) -> tuple[float, float]:
-        """Estimate TTFT and TPOT on the low side, so that all users start before the first one ends."""
+        """Estimate TTFT and TPOT on the low side, so that the client is ready for at least this pace."""
         answered = [record for record in warmups if record.ok]
         first_ms = min((each.ttft_ms or each.latency_ms or 0 for each in answered), default=None)
         tpots_ms = [record.tpot_ms for record in answered if record.tpot_ms]
@@ -157,7 +161,7 @@ class TrialRunner:
         point, total = self.task.point, self.study.requests_at(self.task.point)
         per_s = point.level if point.axis == "request_rate" else point.users / max(latency_s, 0.01)
         likely = total or math.ceil(point.users + 1.5 * per_s * (self.study.duration_s or 0))
-        requests, size_bytes = self.workload.requests(point, self.first_prompt), 0
+        requests, size_bytes = self.workload.requests(point, self.assignment.first_prompt), 0
         ready: list[Request] = []
         while len(ready) < min(likely, max(_READY_REQUESTS, point.users)) and size_bytes < _READY_BYTES:
             ready.append(request := next(requests))
@@ -165,7 +169,7 @@ class TrialRunner:
         return self._until_halt(islice(chain(ready, requests), total))
 
     async def _load(
-        self, client: Client, requests: Iterator[Request], latency_s: float, index: int, shares: int
+        self, client: Client, requests: Iterator[Request], index: int, shares: int
     ) -> list[Record]:
         """Send the share of the users, or of the arrivals, that falls to process `index`."""
         point = self.task.point
@@ -177,19 +181,20 @@ class TrialRunner:
             timed = zip(self.workload.times_s(point, self.task.repeat), requests, strict=False)
             return await schedule.on_schedule(client, islice(timed, index, None, shares), **options)
         own = (request for number, request in enumerate(requests) if number % point.users % shares == index)
-        stagger_s = min(latency_s / 2, (duration_s or math.inf) / 4) if self.study.stagger else 0
         self.watchdog.users = users = len(range(index, point.users, shares))
-        records = await schedule.closed_loop(client, own, users, stagger_s=stagger_s, **options)
+        records = await schedule.closed_loop(
+            client, own, users, stagger_s=self.assignment.stagger_s, **options
+        )
         for record in records:
             record.user = record.user * shares + index
         return records
 
     def _row(self, record: Record, warmup: bool) -> dict[str, Any]:
-        secrets = self.endpoint.secrets
+        blank = self.endpoint.secrets.blank
         return {name: getattr(record, name) for name in _FIELDS} | {
             "warmup": warmup,
-            "error": record.error and redact(record.error, secrets),
-            "finish_reason": record.finish_reason and record.finish_reason[:_KEPT_CHARS],
+            "error": record.error and blank(record.error),
+            "finish_reason": record.finish_reason and blank(record.finish_reason)[:_KEPT_CHARS],
             "degenerate": record.ok and is_degenerate(record.text),
-            "text": redact(record.text, secrets)[:_KEPT_CHARS],
+            "text": blank(record.text[: _KEPT_CHARS + _LOOKAHEAD_CHARS])[:_KEPT_CHARS],
         }

@@ -1,25 +1,26 @@
 """A server that answers, whoever started it."""
 
 import os
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from enginelab.common import web
 from enginelab.common.errors import InputError
-from enginelab.engines.base import Engine
-from enginelab.load.client import Client
+from enginelab.engines import ENGINES
+from enginelab.engines.base import FORCE_LENGTH, Engine
+from enginelab.load.client import AimedClient, Client
+from enginelab.load.wire.apis import Address, dialect
 from enginelab.study.arm import Arm
 from enginelab.study.schema import Study
+from enginelab.study.secrets import REFERENCE
 
-_REFERENCE = re.compile(r"\$\{(\w+)\}")
 _DEFAULT_KEY = "ENGINELAB_API_KEY"
 
 
 def secrets_of(name: str, arm: Arm) -> dict[str, str]:
     """The environment variables that the arm's requests draw on."""
-    variables = [variable for value in arm.headers.values() for variable in _REFERENCE.findall(value)]
+    variables = [variable for value in arm.headers.values() for variable in REFERENCE.findall(value)]
     secrets = {
         each: os.environ.get(each, "").strip() for each in filter(None, [_key_variable(arm), *variables])
     }
@@ -52,18 +53,23 @@ class Endpoint:
     def __post_init__(self) -> None:
         arm = self.study.resolved_arms[self.name]
         secrets = secrets_of(self.name, arm)
-        self.secrets = list(secrets.values())
+        self.secrets = self.study.secrets
         self.headers = {"Authorization": f"Bearer {secrets[key]}"} if (key := _key_variable(arm)) else {}
         for header, value in arm.headers.items():
-            self.headers[header] = _REFERENCE.sub(lambda found: secrets[found[1]], value)
+            self.headers[header] = REFERENCE.sub(lambda found: secrets[found[1]], value)
         self.own_fields: dict[str, Any] = dict(arm.extra_body)
         self.refused_fields: set[str] = set()
+        self.address = Address.of(self.url)
+        self.request_url = self.url_for(self.api)
+
+    def url_for(self, api: str) -> str:
+        return self.address.url_of(dialect(api, self.study.streaming).path, self.model)
 
     @property
     def forcing_fields(self) -> dict[str, Any]:
         if not self.study.forces_length or self.api not in ("chat", "completions"):
             return {}
-        return dict(self.engine.force_length) if self.engine else {"ignore_eos": True}
+        return dict(self.engine.force_length if self.engine else FORCE_LENGTH)
 
     def client(
         self,
@@ -75,9 +81,10 @@ class Endpoint:
         fields = (
             (self.forcing_fields if forced else {}) | dict.fromkeys(self.refused_fields) | self.own_fields
         )
-        return Client(
-            self.url,
+        return AimedClient(
+            self.request_url,
             self.model,
+            self.secrets,
             api=self.api,
             streaming=self.study.streaming,
             headers=self.headers,
@@ -87,16 +94,20 @@ class Endpoint:
         )
 
     def get(self, path: str, timeout_s: float = 3) -> web.Response:
-        return web.call(self.url + path, headers=self.headers, timeout_s=timeout_s)
+        return web.call(self.address.url_of(path), headers=self.headers, timeout_s=timeout_s)
 
     def version(self) -> str | None:
-        if not (self.engine and self.engine.version_at):
-            return None
-        path, key = self.engine.version_at
-        version = self.get(path).json().get(key)
-        return str(version)[:100] if version else None
+        """A server of an unnamed engine is asked at each engine's route."""
+        engines = [self.engine] if self.engine else ENGINES.values()
+        for path, key in dict.fromkeys(engine.version_at for engine in engines if engine.version_at):
+            answer = self.get(path)
+            if version := answer.json().get(key):
+                return self.secrets.blank(str(version))[:100]
+            if answer.status is None:
+                break
+        return None
 
-    def served_models(self) -> list[str]:
+    def served_models(self) -> dict[str, dict[str, Any]]:
         listed = self.get("/v1/models").json().get("data")
         models = listed if isinstance(listed, list) else []
-        return [str(each.get("id")) for each in models if isinstance(each, dict)]
+        return {str(each.get("id")): each for each in models if isinstance(each, dict)}

@@ -1,40 +1,50 @@
-"""An engine's output. It goes to a nameless file first, so that no secret ever reaches the run."""
+"""An engine's log, as a run stores it: without secrets, and with only its start and end if it is long."""
 
-import os
 import re
-import tempfile
 from collections import deque
-from collections.abc import Iterable
 from pathlib import Path
 
-from enginelab.common.text import redact, strip_controls
+from enginelab.common.secrets import Secrets
+from enginelab.common.text import strip_controls
 from enginelab.engines.base import Engine
+from enginelab.serving.runtimes.output import KEPT_BYTES, Output
 
 _TAIL_LINES = 200
-_READ_BYTES = 4 << 20
+_MARGIN_CHARS = 4096  # cut on both sides of a gap, where half of a secret could not be recognised
 
 
 class EngineLog:
-    def __init__(self, path: Path, engine: Engine, secrets: Iterable[str]) -> None:
-        self.raw = tempfile.TemporaryFile()  # noqa: SIM115  `close` closes it
+    def __init__(self, path: Path, output: Output, engine: Engine, secrets: Secrets) -> None:
         self.facts: dict[str, str] = {}
         self.notes: list[str] = []
-        self._path, self._engine, self._secrets = path, engine, list(secrets)
-        self._copied_bytes = 0
+        self._path, self._output, self._engine, self._secrets = path, output, engine, secrets
+        self._start, self._end, self._dropped_bytes = b"", b"", 0
         self._tail: deque[str] = deque(maxlen=_TAIL_LINES)
-        path.parent.mkdir(parents=True, exist_ok=True)
 
     def copy(self, *, to_the_end: bool = False) -> None:
         """Bring the stored log up to date, in whole lines, so that no secret is cut in two."""
-        with self._path.open("a", encoding="utf-8") as stored:
-            while data := os.pread(self.raw.fileno(), _READ_BYTES, self._copied_bytes):
-                whole = data[: data.rfind(b"\n") + 1]
-                if not whole and not to_the_end and len(data) < _READ_BYTES:
-                    break
-                self._copied_bytes += len(whole or data)
-                text = (whole or data).decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
-                stored.write(text := redact(strip_controls(text), self._secrets))
-                self._read(text)
+        excerpt = self._output.take(whole_lines=not to_the_end)
+        if not excerpt.start and self._path.exists():
+            return
+        text = self._text(excerpt.start)
+        if excerpt.dropped_bytes:
+            margin = _MARGIN_CHARS + self._secrets.longest_chars
+            self._add(text[:-margin])
+            self._dropped_bytes += len(self._end) + excerpt.dropped_bytes + 2 * margin
+            self._end, text = b"", self._text(excerpt.end)[margin:]
+        self._add(text)
+        gap = (
+            f"\n[enginelab left out about {self._dropped_bytes:,} bytes here]\n"
+            if self._dropped_bytes
+            else ""
+        )
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._path.write_text(
+            self._start.decode(errors="ignore") + gap + self._end.decode(errors="ignore")
+            if gap
+            else (self._start + self._end).decode(),
+            encoding="utf-8",
+        )
 
     def tail(self, lines: int = _TAIL_LINES) -> str:
         return "\n".join(list(self._tail)[-lines:])
@@ -44,12 +54,16 @@ class EngineLog:
         self.copy()
         self._tail.clear()
 
-    def close(self) -> None:
-        self.copy(to_the_end=True)
-        self.raw.close()
+    def _text(self, data: bytes) -> str:
+        text = data.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+        return self._secrets.blank(strip_controls(text))
 
-    def _read(self, text: str) -> None:
-        self._tail.extend(line[:500] for line in text.splitlines())
+    def _add(self, text: str) -> None:
+        data, room = text.encode(), 0 if self._dropped_bytes else KEPT_BYTES - len(self._start)
+        self._start, end = self._start + data[:room], self._end + data[room:]
+        self._dropped_bytes += max(0, len(end) - KEPT_BYTES)
+        self._end = end[-KEPT_BYTES:]
+        self._tail.extend(line[:500] for line in text.splitlines()[-_TAIL_LINES:])
         for name, pattern in self._engine.log_facts.items():
             if found := re.findall(pattern, text):
                 self.facts[name] = found[-1]

@@ -1,7 +1,6 @@
 """Fetch what an arm needs, and hold our flags against the program's own help."""
 
 import re
-import tempfile
 from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass
 
@@ -64,13 +63,11 @@ def _offered_flags(setup: Setup) -> set[str]:
     asking = command.help_command(setup)
     if (key := tuple(asking.argv)) not in _helps:
         command.state_dir(setup).mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile() as output:
-            process = Guarded(asking, output)
-            try:
-                status = process.exit_status(_HELP_TIMEOUT_S)
-            finally:
-                process.stop()
-            output.seek(0)
-            text = output.read(4 << 20).decode(errors="replace") if status == 0 else ""
+        process = Guarded(asking)
+        try:
+            status = process.exit_status(_HELP_TIMEOUT_S)
+        finally:
+            process.stop()
+        text = process.output.take(whole_lines=False).start.decode(errors="replace") if status == 0 else ""
         _helps[key] = command.flag_names(re.findall(r"(?<![\w-])--?[a-zA-Z][\w-]*", text))
     return _helps[key]

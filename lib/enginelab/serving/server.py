@@ -6,6 +6,7 @@ from pathlib import Path
 
 from enginelab.common import web
 from enginelab.common.errors import LaunchError
+from enginelab.common.secrets import Secrets
 from enginelab.serving import diagnosis
 from enginelab.serving.command import LaunchPlan
 from enginelab.serving.log import EngineLog
@@ -25,17 +26,17 @@ def free_port() -> int:
 class Server:
     """Starts at once. Whatever happens next, call `stop`."""
 
-    def __init__(self, setup: Setup, plan: LaunchPlan, log_path: Path) -> None:
+    def __init__(self, setup: Setup, plan: LaunchPlan, log_path: Path, secrets: Secrets) -> None:
         self._engine, self._plan = setup.engine, plan
         plan.config.state_dir.mkdir(parents=True, exist_ok=True)
         for path, text in plan.command.files.items():
             path.write_text(text)
-        self.log = EngineLog(log_path, setup.engine, plan.host.hidden_env.values())
-        self._process = Guarded(plan.host, self.log.raw)
+        self._process = Guarded(plan.host)
+        self.log = EngineLog(log_path, self._process.output, setup.engine, secrets)
 
     def wait_until_ready(self, timeout_s: float) -> None:
         deadline_s = time.monotonic() + timeout_s
-        while not self._answers():
+        while not self._answers(timeout_s=min(5, max(_POLL_S, deadline_s - time.monotonic()))):
             self.log.copy()
             if not self.is_running or time.monotonic() > deadline_s:
                 limit = f" (`startup_timeout_s` is {timeout_s:g})" if self.is_running else ""
@@ -60,7 +61,7 @@ class Server:
         try:
             self._process.stop()
         finally:
-            self.log.close()
+            self.log.copy(to_the_end=True)
 
-    def _answers(self, timeout_s: float = 5) -> bool:
+    def _answers(self, timeout_s: float) -> bool:
         return web.call(self._plan.url + self._engine.ready_path, timeout_s=timeout_s).ok

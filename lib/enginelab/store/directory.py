@@ -3,9 +3,11 @@
 import errno
 import hashlib
 import json
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,26 +18,43 @@ from enginelab.common.errors import InputError
 from enginelab.common.strict import explain
 from enginelab.common.text import slug
 from enginelab.store.records import FORMAT_VERSION, Launch, Manifest, Stored, TrialMetadata
-from enginelab.store.trial import Trial, read_metadata
+from enginelab.store.trial import Trial
 
 _Stored = TypeVar("_Stored", bound=Stored)
 _LOCK_WAIT_S = 3  # a runner that was just killed takes a moment to let go
 
 
 class RunDirectory:
+    """A file that cannot count is skipped as it is read, and `left_out` then says why."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.report_path = path / "report.html"
         self.notebook_path = path / "notebook.ipynb"
-        self._manifest_path = path / "run.json"
+        self.left_out: dict[Path, str] = {}
+        self._damaged_trials: set[Path] = set()
+        self._manifest_path, self._backup_path = path / "run.json", path / "run.json.bak"
 
     def holds_run(self) -> bool:
         return self._manifest_path.is_file()
 
+    def refuse_stray_trials(self) -> None:
+        """Without run.json, nothing says what the stored trials measured."""
+        if not self.holds_run() and self._trial_paths():
+            raise InputError(f"{self.path} holds trials, but its run.json is missing; {self._remedy()}")
+
+    def _remedy(self) -> str:
+        source = self._backup_path.name if self._backup_path.is_file() else "a backup"
+        return f"restore run.json from {source}, or measure anew into another `out`"
+
     def manifest(self) -> Manifest:
+        self.refuse_stray_trials()
         if not self.holds_run():
             raise InputError(f"{self.path} is not a run: it has no run.json")
-        document = _read_object(self._manifest_path)
+        try:
+            document = _read_object(self._manifest_path)
+        except InputError as fault:
+            raise InputError(f"{fault}; {self._remedy()}") from None
         if isinstance(version := document.get("format_version"), int) and version > FORMAT_VERSION:
             raise InputError(
                 f"{self.path} has format version {version}, and this enginelab reads up to "
@@ -46,11 +65,18 @@ class RunDirectory:
         return _parse(Manifest, document, self._manifest_path)
 
     def write_manifest(self, manifest: Manifest) -> None:
-        _write_object(self._manifest_path, manifest.model_dump(by_alias=True))
+        for path in (self._manifest_path, self._backup_path):
+            _write_object(path, manifest.model_dump(by_alias=True))
 
     def launches(self) -> list[Launch]:
-        paths = sorted(self.path.glob("launches/[!.]*.json"))
-        return [_parse(Launch, _read_object(path), path) for path in paths]
+        launches: dict[str, Launch] = {}
+        for path in _originals_first(self.path.glob("launches/[!.]*.json")):
+            try:
+                launch = _parse(Launch, _read_object(path), path)
+                launches.setdefault(launch.id, launch)
+            except InputError:
+                self.left_out[path] = "is damaged, so that launch's command and version are unknown"
+        return [launches[name] for name in sorted(launches)]
 
     def write_launch(self, launch: Launch) -> None:
         _write_object(
@@ -61,24 +87,62 @@ class RunDirectory:
         return self.path / "logs" / f"{launch_id}.log"
 
     def trials(self) -> Iterator[Trial]:
-        return map(Trial.read, self._trial_paths())
+        """Each repeat of each cell, once."""
+        paths = self._trial_paths()  # first, since a run that is going plans a cell before it stores a trial
+        manifest, seen = self.manifest(), dict[tuple[str, int], Path]()
+        cells = {cell.cell for cell in manifest.cells}
+        for path in paths:
+            try:
+                meta = (trial := Trial.read(path)).meta
+            except InputError:
+                self.left_out[path] = "is damaged, so it is left out; running the study measures it again"
+                self._damaged_trials.add(path)
+                continue
+            if meta.cell not in cells or (meta.run and manifest.id and meta.run != manifest.id):
+                self.left_out[path] = "belongs to another run, so it is left out"
+            elif seen.setdefault((meta.cell, meta.repeat), path) != path:
+                self.left_out[path] = "holds a repeat that another file has too, which counts once"
+            else:
+                yield trial
 
     def trial_metadata(self) -> list[TrialMetadata]:
-        return [read_metadata(path) for path in self._trial_paths()]
+        return [trial.meta for trial in self.trials()]
+
+    def notes(self) -> list[str]:
+        """A sentence for each file that reading has left out so far."""
+        return [f"{path.relative_to(self.path)} {why}." for path, why in sorted(self.left_out.items())]
+
+    def damaged_trials_of(self, cell: str) -> list[Path]:
+        return sorted(path for path in self._damaged_trials if path.name.startswith(_file_stem(cell)))
 
     def write_trial(self, trial: Trial) -> None:
-        trial.write(self._trial_path(trial.meta))
+        """Whatever file has the trial's name already stays as it is."""
+        stem = f"{_file_stem(trial.meta.cell)}-r{trial.meta.repeat}"
+        paths = (self.path / "trials" / f"{stem}{f'-{n}' if n else ''}.parquet" for n in count())
+        trial.write(next(path for path in paths if not path.exists()))
 
-    def set_aside(self, meta: TrialMetadata) -> None:
-        """Take a trial out of the run, and keep its file."""
-        if (path := self._trial_path(meta)).exists():
-            (self.path / "superseded").mkdir(exist_ok=True)
-            path.rename(self.path / "superseded" / f"{path.stem}-{time.time_ns()}.parquet")
+    def set_aside(self, trials: Iterable[TrialMetadata]) -> None:
+        """Take these trials, their copies and any damaged ones out of the run, and keep their files."""
+        stems = [f"{_file_stem(meta.cell)}-r{meta.repeat}" for meta in trials]
+        for path in self._trial_paths():
+            if path in self._damaged_trials or any(
+                re.search(rf"{re.escape(stem)}\D", path.name) for stem in stems
+            ):
+                (self.path / "superseded").mkdir(exist_ok=True)
+                path.rename(self.path / "superseded" / f"{path.stem}-{time.time_ns()}.parquet")
 
     def set_all_aside(self, name: str) -> None:
         folder = self.path / "superseded" / f"{name}-{time.time_ns()}"
         folder.mkdir(parents=True)
-        for part in ("trials", "launches", "logs", "report.html", "notebook.ipynb", "run.json"):
+        for part in (
+            "trials",
+            "launches",
+            "logs",
+            "report.html",
+            "notebook.ipynb",
+            "run.json.bak",
+            "run.json",
+        ):
             if (self.path / part).exists():
                 (self.path / part).rename(folder / part)
 
@@ -104,12 +168,17 @@ class RunDirectory:
             yield
 
     def _trial_paths(self) -> list[Path]:
-        return sorted(self.path.glob("trials/[!.]*.parquet"))
+        return _originals_first(self.path.glob("trials/[!.]*.parquet"))
 
-    def _trial_path(self, meta: TrialMetadata) -> Path:
-        # Names that differ only in case or punctuation share a slug.
-        digest = hashlib.sha256(meta.cell.encode()).hexdigest()[:8]
-        return self.path / "trials" / f"{slug(meta.cell)}-{digest}-r{meta.repeat}.parquet"
+
+def _originals_first(paths: Iterable[Path]) -> list[Path]:
+    """Whatever copies a file gives the copy a longer name."""
+    return sorted(paths, key=lambda path: (len(path.name), path.name))
+
+
+def _file_stem(cell: str) -> str:
+    # Names that differ only in case or punctuation share a slug.
+    return f"{slug(cell)}-{hashlib.sha256(cell.encode()).hexdigest()[:8]}"
 
 
 def _read_object(path: Path) -> dict[str, Any]:

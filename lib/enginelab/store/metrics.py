@@ -54,6 +54,7 @@ METRICS = {
     "joules_per_token": Metric(
         "energy a token", "J", "lower", "Joules a token", has_interval=True, verdict="where known"
     ),
+    "offered_per_s": Metric("offered rate", "requests/s"),
     "stall_max_ms": Metric("longest stall", "ms", "lower"),
     "input_tokens_mean": Metric("mean input tokens"),
     "output_tokens_mean": Metric("mean output tokens"),

@@ -1,20 +1,42 @@
 """What a run stores beside its requests. A field needs a default unless every released run has it."""
 
+import hashlib
+import json
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from enginelab.common.secrets import Secrets
+from enginelab.common.text import map_text
 from enginelab.load.loop_monitor import LoopStats
 from enginelab.study.keys import StudyKeys
 from enginelab.study.point import Point
 from enginelab.study.schema import Study
+from enginelab.study.secrets import find_secrets, without_secrets
 
 FORMAT_VERSION = 1
+# Facts that two launches must share for their trials to be pooled. Each reads as the start of a sentence.
+VERSION, CONFIG, WEIGHTS = "the engine's version", "the model's config", "the model's weights"
+SERVER_CHANGED = "it is no longer what the earlier trials measured"
+Facts = dict[str, str]
 
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def fingerprint(value: Any) -> str:
+    return f"sha256:{hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]}"
+
+
+def what_changed(before: Mapping[str, str], after: Mapping[str, str]) -> str | None:
+    """The first fact that differs. A fact that either side does not know is no change."""
+    for name, was in before.items():
+        if (now := after.get(name, was)) != was:
+            return f"{name} changed" if was.startswith("sha256:") else f"{name} changed from {was} to {now}"
+    return None
 
 
 class Stored(BaseModel):
@@ -59,10 +81,18 @@ class PromptBlock(Stored):
     servers: list[str] = []
 
 
+class PromptShape(Stored):
+    """What the first arms decided about everyone's prompts. An arm that is added later cannot change it."""
+
+    chat: bool  # the prompts end with an instruction, not with an open sentence
+    trace_context: int | None = None  # that a trace's requests are cut to
+
+
 class Manifest(Stored):
     """run.json"""
 
     format_version: int = FORMAT_VERSION
+    id: str | None = None  # each trial names it, so that one copied in from another run is noticed
     origin: Literal["measured", "imported", "combined"]
     enginelab: str = ""
     created: str = ""
@@ -74,6 +104,9 @@ class Manifest(Stored):
     forces_length: bool = False
     tokenizer: str | None = None
     conditions: dict[str, Any] = {}  # what a resumed run must keep
+    inputs: Facts = {}  # the same, for files that the study names only indirectly
+    prompt_shape: PromptShape | None = None
+    stagger_s: dict[str, float] = {}  # by load point
     machine: Machine = Machine()
     arms: dict[str, dict[str, Any]]  # each arm's settings, with what it inherited
     cells: list[PlannedCell]
@@ -95,6 +128,15 @@ class Manifest(Stored):
         kept = self.parameters.keys() & StudyKeys.model_fields.keys() - {"headers", "out"}
         keys = StudyKeys.model_validate({key: self.parameters[key] for key in kept} | {"arms": {}})
         return Study.model_construct(**dict(keys))
+
+    @property
+    def secrets(self) -> Secrets:
+        """Those that are still in it, as they are in a run of the first release."""
+        return find_secrets(self.parameters, {"arms": self.arms}, exported=False)
+
+    def blanked(self, secrets: Secrets) -> Self:
+        arms = {name: without_secrets(arm, secrets) for name, arm in self.arms.items()}
+        return self.model_copy(update={"parameters": without_secrets(self.parameters, secrets), "arms": arms})
 
 
 class ProbeAnswer(Stored):
@@ -150,6 +192,22 @@ class Launch(Stored):
     log_facts: dict[str, str] = {}
     tool: str | None = None  # that measured an imported result
     file: str | None = None
+    identity: Facts = {}  # beyond those that the fields above give
+
+    @property
+    def facts(self) -> Facts:
+        known = {
+            VERSION: self.version,
+            "the image": self.digest,
+            "the engine's package": self.package,
+            WEIGHTS: self.revision,
+            CONFIG: fingerprint(self.config) if self.config else None,
+        }
+        return {name: value for name, value in known.items() if value} | self.identity
+
+    def blanked(self, secrets: Secrets) -> Self:
+        texts = self.model_dump(include={"command", "notes", "error", "log_tail", "log_facts", "identity"})
+        return self.model_copy(update=map_text(texts, secrets.blank))
 
 
 class SessionStats(Stored):
@@ -162,6 +220,7 @@ class TrialMetadata(Stored):
     cell: str
     arm: str
     repeat: int
+    run: str | None = None  # the manifest's id
     started: str | None = None
     launch: str | None = None
     first_prompt: int | None = None
@@ -176,5 +235,6 @@ class TrialMetadata(Stored):
     halted: str | None = None  # why the trial ended early
     sessions: SessionStats | None = None
     meets_slo: bool | None = None
+    forced: bool | None = None  # whether an imported benchmark forced its output lengths
     summary: dict[str, float | None] | None = None  # of an imported file that holds no requests
     window_s: float | None = None  # of an imported file that does not say when each request was sent

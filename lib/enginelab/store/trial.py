@@ -1,12 +1,12 @@
 """A trial is one repeat of one cell: a Parquet file of requests, with the trial's metadata inside it."""
 
+import hashlib
 import io
 import json
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -40,13 +40,16 @@ SCALARS = pa.schema(
         "cached_tokens": pa.int64(),
         "token_source": pa.string(),
         "merged_events": pa.int64(),
+        "early_tokens": pa.int64(),
+        "miscounted": pa.bool_(),
         "clock": pa.string(),
         "prompt_hash": pa.string(),
         "degenerate": pa.bool_(),
         "text": pa.string(),
     }
 )
-_METADATA = b"enginelab"
+_ADDED_COLUMNS = ("early_tokens", "miscounted")  # the first release's files lack them
+_METADATA, _CHECKSUM = b"enginelab", b"enginelab_sha256"
 
 
 @dataclass(frozen=True)
@@ -55,25 +58,48 @@ class Trial:
     table: pa.Table
 
     def write(self, path: Path) -> None:
+        meta = json.dumps(self.meta.model_dump(exclude_none=True)).encode()
         with files.atomic_path(path) as scratch:
             pq.write_table(
-                self.table.replace_schema_metadata(
-                    {_METADATA: json.dumps(self.meta.model_dump(exclude_none=True))}
-                ),
+                self.table.replace_schema_metadata({_METADATA: meta, _CHECKSUM: _checksum(meta, self.table)}),
                 scratch,
                 compression="zstd",
                 row_group_size=1024,  # coding a group takes several times its size
                 use_dictionary=SCALARS.names,
                 column_encoding={"event_ns.list.element": "DELTA_BINARY_PACKED"},
+                write_page_checksum=True,
             )
 
     @classmethod
     def read(cls, path: Path) -> "Trial":
-        meta = read_metadata(path)
-        with _reading(path):
-            file = pq.ParquetFile(path)
-            table = pa.Table.from_batches(file.iter_batches(1024, use_threads=False), file.schema_arrow)
+        try:
+            with pq.ParquetFile(path, page_checksum_verification=True) as file:
+                table = pa.Table.from_batches(file.iter_batches(1024, use_threads=False), file.schema_arrow)
+            about = table.schema.metadata or {}
+            if _CHECKSUM in about and about[_CHECKSUM] != _checksum(about[_METADATA], table):
+                raise ValueError("the checksum differs")
+            for name in _ADDED_COLUMNS:
+                if name not in table.column_names:
+                    table = table.append_column(name, pa.nulls(len(table), SCALARS.field(name).type))
+            meta = TrialMetadata.model_validate(json.loads(about[_METADATA]))
             return cls(meta, table.select([*SCALARS.names, "event_ns"]))
+        except (OSError, ValueError, LookupError, TypeError, pa.ArrowException):
+            raise InputError(f"{path} is damaged") from None
+
+
+def _checksum(meta: bytes, table: pa.Table) -> bytes:
+    """Of the values as read. Parquet's own checksums cover neither the metadata nor the pages' headers."""
+    digest = hashlib.sha256(meta)
+    for name in table.column_names:
+        if name != "event_ns":
+            digest.update(orjson.dumps([name, table[name].to_pylist()]))
+    chunks = table["event_ns"].chunks
+    offsets = [chunk.offsets.to_pylist() for chunk in chunks]
+    digest.update(orjson.dumps([end - start for each in offsets for start, end in pairwise(each)]))
+    for chunk, each in zip(chunks, offsets, strict=True):
+        if each[-1] > each[0]:
+            digest.update(chunk.values.buffers()[1][8 * each[0] : 8 * each[-1]])
+    return digest.hexdigest().encode()
 
 
 def request_table(rows: Sequence[Mapping[str, Any]], event_ns: Sequence[Any]) -> pa.Table:
@@ -90,21 +116,6 @@ def request_table(rows: Sequence[Mapping[str, Any]], event_ns: Sequence[Any]) ->
         times.extend(each)
     events = pa.LargeListArray.from_arrays(_int64(offsets), _int64(times))
     return table.append_column("event_ns", events)
-
-
-def read_metadata(path: Path) -> TrialMetadata:
-    with _reading(path):
-        return TrialMetadata.model_validate(json.loads((pq.read_schema(path).metadata or {})[_METADATA]))
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, KeyError, pa.ArrowException):
-        raise InputError(
-            f"{path} is damaged; delete it, and run the study again to measure it anew"
-        ) from None
 
 
 def _int64(values: "array[int]") -> pa.Array:

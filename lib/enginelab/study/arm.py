@@ -11,7 +11,7 @@ from enginelab.common.values import Count, Name, Text, Word, Words
 from enginelab.engines import ENGINES, canonical_name, check_settings
 from enginelab.engines.base import Engine
 from enginelab.engines.settings import LaunchSettings
-from enginelab.load.wire.apis import known_api, split_url
+from enginelab.load.wire.apis import Address, known_api
 
 _SECRET = re.compile(
     r"(^|[-_])(token|secret|password|api[-_]?keys?|(access|subscription)[-_]key|authorization|cookie)$", re.I
@@ -59,7 +59,7 @@ class Arm(SharedKeys):
     @classmethod
     def _valid_url(cls, url: str | None) -> str | None:
         if url:
-            split_url(url)
+            Address.of(url)
         return url
 
     @model_validator(mode="after")

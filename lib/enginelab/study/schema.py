@@ -11,15 +11,17 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from enginelab.common import resources
+from enginelab.common.secrets import Secrets
 from enginelab.common.strict import Role
-from enginelab.common.text import slug, unknown
+from enginelab.common.text import folder_name, unknown
 from enginelab.engines.settings import LaunchSettings
-from enginelab.load.wire.apis import split_url
+from enginelab.load.wire.apis import Address
 from enginelab.study.arm import Arm, SharedKeys
 from enginelab.study.keys import OnlyFor, StudyKeys
 from enginelab.study.kinds import KINDS
 from enginelab.study.point import AXES, Point
 from enginelab.study.report_studies import REPORT_STUDIES
+from enginelab.study.secrets import find_secrets
 
 MAX_CELLS = 10_000
 MAX_USERS = 16_384
@@ -62,8 +64,9 @@ class Study(StudyKeys):
         settings = {key: getattr(self, key) for key in keys}
         settings |= {key: getattr(self, key) | getattr(arm, key) for key in ("headers", "extra_body")}
         if arm.url:
-            url, api = split_url(arm.url)
-            settings |= {"url": url, "api": arm.api or api or self.api}
+            address = Address.of(arm.url)
+            settings["url"] = address.shortest(arm.model or self.model or "")
+            settings["api"] = arm.api or address.api or self.api
         return arm.model_copy(update=settings)
 
     @property
@@ -140,7 +143,14 @@ class Study(StudyKeys):
 
     @property
     def directory(self) -> Path:
-        return Path(self.out).expanduser().absolute() if self.out else resources.runs_dir() / slug(self.title)
+        """The first choice. Without `out`, a run goes elsewhere if another study has this one."""
+        if self.out:
+            return Path(self.out).expanduser().absolute()
+        return resources.runs_dir() / folder_name(self.title)
+
+    @property
+    def secrets(self) -> Secrets:
+        return find_secrets(self.parameters())
 
     def parameters(self) -> dict[str, Any]:
         """Plain values that parse to this study again."""

@@ -16,7 +16,7 @@ def percentile_of(key: str) -> int:
 def _against_limit(columns: Columns, key: str) -> NDArray[np.float64]:
     """A failed request misses every limit, and so does one that could not be timed."""
     metric = key.partition("_")[0]
-    one_token = columns["ok"] & (columns["output_tokens"] == 1) & (metric == "tpot")
+    one_token = columns["ok"] & (columns["output_tokens"] == 1) & ~columns["miscounted"] & (metric == "tpot")
     return np.where(one_token, 0, np.nan_to_num(columns[f"{metric}_ms"], nan=1e300))
 
 

@@ -3,7 +3,9 @@
 import base64
 import io
 import random
+import re
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
@@ -13,6 +15,7 @@ from enginelab.study.keys import MAX_IMAGE_SIDE, Images
 from enginelab.workloads.prompts import draw_length
 
 MAX_IMAGE_BYTES = 32 << 20
+MAX_TOTAL_IMAGE_BYTES = 4 << 30
 MAX_IMAGE_PIXELS = MAX_IMAGE_SIDE**2
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")
 
@@ -23,7 +26,10 @@ def _data_url(data: bytes, kind: str) -> str:
 
 def from_file(path: Path) -> str:
     """An image file as a data URL. Its bytes are not changed, and its content decides its type."""
-    data = files.read_bytes(path, MAX_IMAGE_BYTES)
+    return _checked(files.read_bytes(path, MAX_IMAGE_BYTES), str(path))
+
+
+def _checked(data: bytes, name: str) -> str:
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             if image.width * image.height > MAX_IMAGE_PIXELS:
@@ -32,10 +38,47 @@ def from_file(path: Path) -> str:
             image.draft("L", (64, 64))
             image.load()  # a file that was cut short still opens
     except Image.DecompressionBombError:
-        raise InputError(f"{path} is over the limit of {MAX_IMAGE_PIXELS:,} pixels") from None
+        raise InputError(f"{name} is over the limit of {MAX_IMAGE_PIXELS:,} pixels") from None
     except (OSError, ValueError, SyntaxError):
-        raise InputError(f"{path} is not a whole image in one of {', '.join(_FORMATS)}") from None
+        raise InputError(f"{name} is not a whole image in one of {', '.join(_FORMATS)}") from None
     return _data_url(data, kind)
+
+
+class Pictures:
+    """The images that one file of prompts names. Each is read once."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._urls: dict[Path, str] = {}
+        self._total_bytes = 0
+
+    def url(self, name: Any) -> str:
+        if isinstance(name, dict):  # as the Hub's data sets store an image
+            data, name = name.get("bytes"), name.get("path") or name.get("url")
+            if isinstance(data, bytes):
+                return _checked(data, "the image")
+        if not isinstance(name, str) or "\0" in name:
+            raise InputError(f"an image is a path or a URL, not {name!r:.60}")
+        if re.match(r"https?://|data:image/", name := name.strip()):
+            return str(name)
+        spellings = (name.removeprefix("file://"), name.replace("\\", "/"))
+        try:
+            places = [
+                folder / Path(each).expanduser() for folder in (self._folder, Path()) for each in spellings
+            ]
+            path = next((place for place in places if place.exists()), None)
+        except (OSError, RuntimeError):
+            path = None
+        if path is None:
+            raise InputError(f"there is no image {name:.200}, beside the file or in the working directory")
+        if path not in self._urls:
+            self._urls[path] = from_file(path)
+            self._total_bytes += path.stat().st_size
+            if self._total_bytes > MAX_TOTAL_IMAGE_BYTES:
+                raise InputError(
+                    f"the images together are over the limit of {MAX_TOTAL_IMAGE_BYTES >> 30} GiB"
+                )
+        return self._urls[path]
 
 
 def synthetic(spec: Images, rng: random.Random) -> tuple[str, ...]:

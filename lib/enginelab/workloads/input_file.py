@@ -1,22 +1,29 @@
-"""The user's prompts: text, images, chat messages or ShareGPT. Every row is checked before any load."""
+"""The user's prompts. Every row is checked before any load, and what is not sent is named."""
 
 import json
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from enginelab.common.errors import InputError
-from enginelab.common.rows import read_rows, token_count
+from enginelab.common.rows import read_rows
+from enginelab.common.rows.numbers import token_count
+from enginelab.common.text import count, join
 from enginelab.load.wire.dialect import Json
-from enginelab.workloads import images
+from enginelab.workloads import conversations
+from enginelab.workloads.images import Pictures
+from enginelab.workloads.request_fields import FIELDS, STUDY_FIELDS, request_fields
 
-MAX_TOTAL_IMAGE_BYTES = 4 << 30
 _TEXT = ("text", "prompt", "text_input")
 _IMAGES = ("image", "images", "image_path", "image_url")
+_SYSTEM = ("system", "system_prompt", "system_message")
 _LENGTH = ("output_tokens", "output_length", "max_tokens")
-_ROLES = {"human": "user"} | dict.fromkeys(("gpt", "chatgpt", "bing", "bard"), "assistant")
+_NEWER_LENGTH = ("max_completion_tokens", "max_new_tokens")
+_CONVERSATION = ("conversations", "conversation")
+_PROMPT_COLUMNS = {*_TEXT, *_IMAGES, *_CONVERSATION, "messages", "instruction"}
+_LISTED_COLUMNS = 20
 
 
 @dataclass(frozen=True)
@@ -27,13 +34,33 @@ class OwnPrompt:
     messages: tuple[Json, ...] = ()
     output_tokens: int | None = None
     reply: str = ""  # what the dataset recorded, whose length stands for `output_tokens`
+    fields: Json = field(default_factory=dict)
+    is_raw: bool = False  # the row asks for the completions API
+
+    @property
+    def tool_text(self) -> str:
+        """What a chat template adds for tools and for earlier calls, roughly."""
+        calls = (message.get("tool_calls") for message in self.messages)
+        parts = filter(None, [self.fields.get("tools"), self.fields.get("functions"), *calls])
+        return "".join(json.dumps(part, default=str) for part in parts)
 
 
-def read_prompts(path: Path) -> list[OwnPrompt]:
-    pictures, prompts = _Pictures(path.parent), []
-    for where, row in read_rows(path):
+@dataclass(frozen=True)
+class OwnPrompts:
+    rows: list[OwnPrompt]
+    notes: list[str]
+    columns: frozenset[str] = frozenset()  # that were used
+
+    @property
+    def first_release_sent_less(self) -> bool:
+        return bool(self.columns & {*_SYSTEM, *_NEWER_LENGTH, *FIELDS})
+
+
+def read_prompts(path: Path) -> OwnPrompts:
+    reader, prompts = _PromptReader(Pictures(path.parent)), []
+    for where, row in read_rows(path, lambda name: _column(name) in _PROMPT_COLUMNS, lines_are_rows=True):
         try:
-            if prompt := _prompt(where, row, pictures):
+            if prompt := reader.prompt(where, row):
                 prompt.text.encode()
                 prompts.append(prompt)
         except UnicodeEncodeError:
@@ -42,72 +69,137 @@ def read_prompts(path: Path) -> list[OwnPrompt]:
             raise InputError(f"{where}: {fault}") from None
     if not prompts:
         raise InputError(f"{path} has no conversation with a user's turn")
-    return prompts
+    return OwnPrompts(prompts, reader.notes(), frozenset(reader.used))
 
 
-class _Pictures:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._urls: dict[Path, str] = {}
-        self._total_bytes = 0
-
-    def url(self, name: Any) -> str:
-        if not isinstance(name, str) or "\0" in name:
-            raise InputError(f"an image is a path or a URL, not {name!r:.60}")
-        if re.match(r"https?://|data:image/", name := name.strip()):
-            return str(name)
-        spellings = (name.removeprefix("file://"), name.replace("\\", "/"))
-        try:
-            places = [
-                folder / Path(each).expanduser() for folder in (self._folder, Path()) for each in spellings
-            ]
-            path = next((place for place in places if place.exists()), None)
-        except (OSError, RuntimeError):
-            path = None
-        if path is None:
-            raise InputError(f"there is no image {name:.200}, beside the file or in the working directory")
-        if path not in self._urls:
-            self._urls[path] = images.from_file(path)
-            self._total_bytes += path.stat().st_size
-            if self._total_bytes > MAX_TOTAL_IMAGE_BYTES:
-                raise InputError(
-                    f"the images together are over the limit of {MAX_TOTAL_IMAGE_BYTES >> 30} GiB"
-                )
-        return self._urls[path]
+def _column(name: str) -> str:
+    return re.sub(r"[ -]", "_", name.strip().lower())
 
 
-def _one_of(row: Json, names: tuple[str, ...]) -> Any:
-    given = [name for name in names if row.get(name) not in (None, "", [])]
-    if any(row[name] != row[given[0]] for name in given[1:]):
-        raise InputError(f"`{given[0]}` and `{given[1]}` differ; keep one of them")
-    return row[given[0]] if given else None
+class _PromptReader:
+    """Each step takes its columns out of the row, so whatever is left was not used."""
+
+    def __init__(self, pictures: Pictures) -> None:
+        self.used: set[str] = set()
+        self._pictures = pictures
+        self._unused: dict[str, None] = {}
+        self._shortened = self._skipped = 0
+
+    def notes(self) -> list[str]:
+        notes = []
+        if names := [f"“{name[:40]}”" for name in self._unused]:
+            more = [f"{len(names) - _LISTED_COLUMNS:,} more"] if len(names) > _LISTED_COLUMNS else []
+            notes.append(
+                f"These columns of the input file were not used: {join(names[:_LISTED_COLUMNS] + more)}."
+            )
+        if self._shortened:
+            notes.append(
+                f"Only the first exchange is sent of {count(self._shortened, 'longer conversation')}."
+            )
+        if self._skipped:
+            notes.append(f"The run leaves out {count(self._skipped, 'conversation')} with no user's turn.")
+        return notes
+
+    def prompt(self, where: str, given: Any) -> OwnPrompt | None:
+        row, route = _columns({"text": given} if isinstance(given, str) else given), None
+        if isinstance(row.get("body"), dict):  # a line of OpenAI's Batch API
+            route, body = _batch_route(row), _columns(row.pop("body"))
+            ours = {*_PROMPT_COLUMNS, *_SYSTEM, *_LENGTH, *_NEWER_LENGTH, *STUDY_FIELDS}
+            fields = self._take(body, [name for name in body if name not in ours])
+            self._leave(row)
+            row = body
+        else:
+            fields = self._take(row, [name for name in row if name in FIELDS])
+        length = _length(self._one_of(row, _LENGTH + _NEWER_LENGTH))
+        prompt = self._contents(
+            OwnPrompt(where, "", output_tokens=length, fields=request_fields(fields)), row
+        )
+        self._leave(row)
+        return prompt and replace(prompt, is_raw=route == "completions")
+
+    def _contents(self, prompt: OwnPrompt, row: Json) -> OwnPrompt | None:
+        named, system = self._one_of(row, _IMAGES) or [], self._text(row, _SYSTEM)
+        urls = tuple(self._pictures.url(name) for name in (named if isinstance(named, list) else [named]))
+        if turns := self._one_of(row, ("messages",)):
+            if urls:
+                raise InputError("with `messages`, an image goes inside a message, as an `image_url` part")
+            return self._chat(prompt, system, *conversations.without_answer(conversations.read_turns(turns)))
+        if any(row.get(name) is not None for name in _CONVERSATION):
+            turns = conversations.read_turns(self._one_of(row, _CONVERSATION) or [])
+            if not (exchange := conversations.first_exchange(turns)):
+                self._skipped += 1
+                return None
+            self._shortened += len(exchange) < len(turns)
+            (*before, question), reply = conversations.without_answer(exchange)
+            text = question["content"]
+            self.used.update(turn["role"] for turn in before)
+        else:
+            before, (text, reply) = [], self._question(row, bool(urls))
+        if not (system or before):
+            return replace(prompt, text=text, images=urls, reply=reply)
+        parts = [*({"type": "image_url", "image_url": url} for url in urls), {"type": "text", "text": text}]
+        return self._chat(
+            prompt, system, [*before, {"role": "user", "content": parts if urls else text}], reply
+        )
+
+    def _question(self, row: Json, has_images: bool) -> tuple[str, str]:
+        """The prompt, and the recorded reply. Alpaca's `text` holds both, so it is not the prompt."""
+        if "instruction" in row and not row.get("prompt") and ("output" in row or not row.keys() & _TEXT):
+            instruction, extra, reply = (
+                self._text(row, (name,)) for name in ("instruction", "input", "output")
+            )
+            if not instruction:
+                raise InputError("the instruction is empty")
+            return f"{instruction}\n\n{extra}" if extra else instruction, reply
+        has_column = bool(row.keys() & _TEXT)
+        if (text := self._text(row, _TEXT)) or (has_images and (has_column or not row.keys() - {"id"})):
+            return text, ""
+        if has_column:
+            raise InputError("the prompt is empty")
+        expected = "`text`, `prompt`, `text_input`, `messages`, `conversations` or `instruction`"
+        raise InputError(f"expected {expected}, and found {list(row)!r:.200}")
+
+    def _chat(self, prompt: OwnPrompt, system: str, messages: list[Json], reply: str) -> OwnPrompt:
+        if system and (opening := {"role": "system", "content": system}) not in messages:
+            messages = [opening, *messages]
+        text, urls = conversations.contents(messages, self._pictures)
+        return replace(prompt, text=text, images=urls, messages=tuple(messages), reply=reply)
+
+    def _take(self, row: Json, names: Any) -> Json:
+        taken = {name: value for name in names if (value := row.pop(name, None)) not in (None, "", [])}
+        self.used.update(taken)
+        return taken
+
+    def _one_of(self, row: Json, names: tuple[str, ...]) -> Any:
+        given = self._take(row, names)
+        first = next(iter(given), "")
+        if other := next((name for name in list(given)[1:] if given[name] != given[first]), None):
+            raise InputError(f"`{first}` and `{other}` differ; keep one of them")
+        return given.get(first)
+
+    def _text(self, row: Json, names: tuple[str, ...]) -> str:
+        if not isinstance(text := self._one_of(row, names), str | None):
+            raise InputError(f"`{names[0]}` must be text, not {text!r:.60}")
+        return text or ""
+
+    def _leave(self, row: Json) -> None:
+        self._unused |= dict.fromkeys(name for name, value in row.items() if value not in (None, "", []))
 
 
-def _prompt(where: str, row: Any, pictures: _Pictures) -> OwnPrompt | None:
-    if isinstance(row, str):
-        row = {"text": row}
+def _columns(row: Any) -> Json:
     if not isinstance(row, dict):
         raise InputError(f"expected an object with `text`, not {row!r:.60}")
-    keys, row = list(row), {re.sub(r"[ -]", "_", key.strip().lower()): value for key, value in row.items()}
-    if len(row) < len(keys):
+    if len(columns := {_column(key): value for key, value in row.items()}) < len(row):
         raise InputError("two keys differ only in their spelling")
-    named = _one_of(row, _IMAGES) or []
-    urls = tuple(pictures.url(name) for name in (named if isinstance(named, list) else [named]))
-    length = _length(_one_of(row, _LENGTH))
-    if turns := row.get("messages"):
-        if urls:
-            raise InputError("with `messages`, an image goes inside a message, as an `image_url` part")
-        return _conversation(where, _turns(turns), pictures, length)
-    if (turns := row.get("conversations", row.get("conversation"))) is not None:
-        return _first_exchange(where, _turns(turns), urls, length)
-    text = _one_of(row, _TEXT)
-    if text is None and (not urls or (not row.keys() & _TEXT and row.keys() - {*_IMAGES, *_LENGTH, "id"})):
-        if row.keys() & _TEXT:
-            raise InputError("the prompt is empty")
-        raise InputError(f"expected `text`, `prompt`, `text_input` or `messages`, and found {keys!r:.200}")
-    if not isinstance(text, str | None):
-        raise InputError(f"the prompt must be text, not {text!r:.60}")
-    return OwnPrompt(where, text or "", urls, output_tokens=length)
+    return columns
+
+
+def _batch_route(row: Json) -> str:
+    row.pop("method", None)
+    url = str(row.pop("url", None) or "/v1/chat/completions")
+    if not url.rstrip("/").endswith("/completions"):
+        raise InputError(f"only chat and completions requests can be measured, not {url:.60}")
+    return "chat" if "/chat/" in url else "completions"
 
 
 def _length(value: Any) -> int | None:
@@ -117,53 +209,3 @@ def _length(value: Any) -> int | None:
         if tokens := token_count(value):
             return tokens
     raise InputError(f"the output length must be a whole number above 0, not {value!r:.60}")
-
-
-def _turns(turns: Any) -> list[Json]:
-    if isinstance(turns, str):  # a CSV field
-        try:
-            turns = json.loads(turns)
-        except (ValueError, RecursionError):
-            raise InputError("the messages are not valid JSON") from None
-    if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
-        raise InputError("expected a list of messages, each with `role` and `content`")
-    messages = []
-    for turn in turns:
-        turn = {{"from": "role", "value": "content"}.get(key.lower(), key.lower()): turn[key] for key in turn}
-        has_content = isinstance(turn.get("content"), str | list) or "tool_calls" in turn
-        if not isinstance(turn.get("role"), str) or not has_content:
-            raise InputError("every message needs `role` and `content`")
-        messages.append(turn | {"role": _ROLES.get(turn["role"].lower(), turn["role"].lower())})
-    return messages
-
-
-def _conversation(where: str, messages: list[Json], pictures: _Pictures, length: int | None) -> OwnPrompt:
-    # Fine-tuning data ends with the answer, which is what the engine is to generate.
-    reply = messages.pop().get("content") if messages and messages[-1]["role"] == "assistant" else ""
-    if not messages:
-        raise InputError("no message comes before the assistant's")
-    texts, urls = [], []
-    for message in messages:
-        content: Any = message.get("content") or ""
-        part: Any
-        for part in [{"text": content}] if isinstance(content, str) else content:
-            if not isinstance(part, dict) or not isinstance(part.get("text", ""), str):
-                raise InputError("a message's content is text, or a list of parts")
-            if image := part.get("image_url"):
-                image = image if isinstance(image, dict) else {"url": image}
-                urls.append(pictures.url(image.get("url")))
-                part["image_url"] = image | {"url": urls[-1]}
-            texts += [part["text"]] if "text" in part else []
-    recorded = reply if isinstance(reply, str) else ""
-    return OwnPrompt(where, "\n".join(texts), tuple(urls), tuple(messages), length, recorded)
-
-
-def _first_exchange(
-    where: str, turns: list[Json], urls: tuple[str, ...], length: int | None
-) -> OwnPrompt | None:
-    """Take a ShareGPT conversation's first question, as other benchmarks do. Some have none."""
-    for asked, answered in zip(turns, [*turns[1:], {}], strict=False):
-        if asked["role"] == "user" and isinstance(text := asked.get("content"), str) and text.strip():
-            reply = answered.get("content") if answered.get("role") == "assistant" else ""
-            return OwnPrompt(where, text, urls, (), length, reply if isinstance(reply, str) else "")
-    return None

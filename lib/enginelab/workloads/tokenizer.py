@@ -40,9 +40,9 @@ class Tokenizer:
         return sorted(stem for stem in stems if len(stem) > 2 and stem.isascii() and stem.isalpha())
 
 
-def find_tokenizer(study: Study) -> tuple[Tokenizer | None, str]:
-    """The tokenizer and its name, or None and the reason."""
-    name = study.tokenizer or study.model or next(iter(study.resolved_arms.values())).model or ""
+def find_tokenizer(study: Study, stored: str | None = None) -> tuple[Tokenizer | None, str]:
+    """The tokenizer and its name, or None and the reason. A resumed run keeps its `stored` one."""
+    name = study.tokenizer or stored or study.model or next(iter(study.resolved_arms.values())).model or ""
     revision = study.revision if name == study.model else None
     is_path = name.startswith((".", "/", "~")) or name.endswith(".json")
     if study.tokenizer and is_path and not Path(name).expanduser().exists():

@@ -1,16 +1,21 @@
 """Recorded traffic, known by its content: Weka's sessions, and Mooncake's, Azure's and BurstGPT's."""
 
-import math
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+import json
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from enginelab.common.errors import InputError
-from enginelab.common.rows import Row, amount, read_rows, token_count
-from enginelab.workloads.agents import MARGIN_TOKENS
-from enginelab.workloads.turns import Block, Turn
+from enginelab.common.rows import read_rows
+from enginelab.common.rows.numbers import amount, token_count
+from enginelab.workloads.recorded import Hashes, Recording, Turns
 
 _MOONCAKE_BLOCK_TOKENS = 512
 _KINDS = "Weka, Mooncake, Azure or BurstGPT"
@@ -18,8 +23,9 @@ _KINDS = "Weka, Mooncake, Azure or BurstGPT"
 
 @dataclass(frozen=True)
 class Trace:
-    sessions: list[list[Turn]]  # Weka's; empty for the others
-    arrivals: list[Turn]  # every request, in the order recorded
+    sessions: list[Turns]  # Weka's; empty for the others
+    arrivals: Turns  # every request
+    longest_tokens: int  # input plus output
     notes: list[str]
 
 
@@ -27,12 +33,19 @@ def trace_files(path: Path) -> list[Path]:
     return sorted(path.glob("[!.]*.json")) if path.is_dir() else [path]
 
 
-def read_trace(path: Path, scale: float, context: int | None) -> Trace:
-    """`path` is a file, or a folder of Weka sessions."""
-    if not (rows := [row for file in trace_files(path) for row in read_rows(file)]):
+def read_trace(path: Path, scale: float, context: int | None, most_requests: int | None = None) -> Trace:
+    """`path` is a file, or a folder of Weka sessions. Reading stops after about `most_requests`."""
+    if not (files := trace_files(path)):
         raise InputError(f"{path} holds no .json file")
-    reader = _Reader(scale, context)
-    for number, (where, row) in enumerate(rows):
+    reader, notes = _TraceReader(recording := Recording(scale, context)), []
+    rows = (read_rows(file, lambda name: _column(name) == "timestamp", compact=_compact) for file in files)
+    for number, (where, row) in enumerate(chain.from_iterable(rows)):
+        if most_requests and len(reader.playable) >= most_requests:
+            notes.append(
+                f"Only the trace's first {len(reader.playable):,} requests were read. "
+                "A run reads all, and allows a longer context if a later one needs it."
+            )
+            break
         try:
             reader.add(number, _lowered(row))
         except KeyError as missing:
@@ -41,115 +54,107 @@ def read_trace(path: Path, scale: float, context: int | None) -> Trace:
             ) from None
         except (ValueError, TypeError, AttributeError, OverflowError) as fault:
             raise InputError(f"{where}: {fault}") from None
-    if not reader.arrivals:
+    if not reader.playable:
         raise InputError(f"{path} has no request with both input and output tokens")
-    arrivals = sorted(reader.arrivals, key=lambda turn: turn.at_s)
-    notes = []
-    if reader.cut:
-        notes.append(f"{reader.cut:,} of the trace's {len(arrivals):,} requests were cut to fit the context.")
-    if reader.empty:
+    arrivals = _in_order(recording, reader.playable)
+    recording.origin_s = recording.at_s[arrivals.indexes[0]]
+    if recording.cut:
         notes.append(
-            f"{reader.empty:,} of the trace's requests have no input or no output, and are left out."
+            f"{recording.cut:,} of the trace's {len(arrivals):,} requests were cut to fit the context."
         )
-    return Trace(
-        reader.sessions, [replace(turn, at_s=turn.at_s - arrivals[0].at_s) for turn in arrivals], notes
-    )
+    if empty := len(recording.at_s) - len(arrivals):
+        notes.append(f"{empty:,} of the trace's requests have no input or no output, and are left out.")
+    return Trace(reader.sessions, arrivals, recording.longest_tokens, notes)
 
 
-def _lowered(row: Row) -> dict[str, Any]:
+def _in_order(recording: Recording, indexes: "array[int]") -> Turns:
+    numbers = np.asarray(indexes)
+    order = np.argsort(np.asarray(recording.at_s)[numbers], kind="stable")
+    return Turns(recording, array("i", numbers[order].tobytes()))
+
+
+@lru_cache(256)
+def _column(name: str) -> str:
+    return name.strip().lower().replace(" ", "").replace("_", "").replace("-", "")
+
+
+def _lowered(row: Any) -> dict[str, Any]:
     if not isinstance(row, dict):
         raise ValueError(f"a row of a {_KINDS} trace was expected")
-    return {key.strip().lower().replace(" ", "").replace("_", ""): value for key, value in row.items()}
+    return {_column(key): value for key, value in row.items()}
 
 
-def _azure_s(text: str) -> float:
+def _compact(row: dict[str, Any]) -> dict[str, Any]:
+    """A session holds millions of block ids, which take six times their text's size as Python's numbers."""
+    return {key: _ids(value) if _column(key) == "hashids" else value for key, value in row.items()}
+
+
+def _ids(value: Any) -> str:
+    """A table holds the list as JSON already."""
+    if not isinstance(ids := json.loads(value or "[]") if isinstance(value, str) else value or [], list):
+        raise ValueError(f"`hash_ids` must be a list, not {value!r:.40}")
+    return json.dumps(ids, separators=(",", ":"))
+
+
+def _azure_s(value: Any) -> float:
     try:
-        stamp = datetime.fromisoformat(text.strip())
-    except ValueError:
-        raise ValueError(f"{text!r:.40} is not a time like 2023-11-16 18:17:03.97") from None
+        stamp = value if isinstance(value, datetime) else datetime.fromisoformat(value.strip())
+    except (ValueError, AttributeError):
+        raise ValueError(f"{value!r:.40} is not a time like 2023-11-16 18:17:03.97") from None
     return stamp.replace(tzinfo=stamp.tzinfo or UTC).timestamp()
 
 
-class _Reader:
-    def __init__(self, scale: float, context: int | None) -> None:
-        self.sessions: list[list[Turn]] = []
-        self.arrivals: list[Turn] = []
-        self.cut = self.empty = 0
-        self._scale, self._context = scale, context
-        self._histories: dict[str, tuple[Block, ...]] = {}
-        self._blocks: dict[Block, Block] = {}  # one copy of each, since a folder has millions
+class _TraceReader:
+    def __init__(self, recording: Recording) -> None:
+        self.sessions: list[Turns] = []
+        self.playable = array("i")
+        self._recording = recording
+        self._latest: dict[int, int] = {}  # each conversation's last request, by the hash of its id
 
     def add(self, number: int, row: dict[str, Any]) -> None:
         if "requests" in row:
-            turns = sorted(self._weka(number, row, row["requests"], 0), key=lambda turn: turn.at_s)
-            if turns:
-                self.sessions.append(turns)
-            self.arrivals += turns
+            start = len(self.playable)
+            for at_s, request, hashes in _weka(number, row, row["requests"], 0):
+                self._add(number, at_s, request["in"], request["out"], hashes)
+            if indexes := self.playable[start:]:
+                self.sessions.append(_in_order(self._recording, indexes))
         elif "inputlength" in row:
-            blocks = self._hashed(
-                row.get("hashids") or (), "", _MOONCAKE_BLOCK_TOKENS, token_count(row["inputlength"]), number
-            )
-            self.arrivals += self._turn(blocks, row["outputlength"], amount(row["timestamp"]) / 1e3)
+            hashes = Hashes(_ids(row.get("hashids")), _MOONCAKE_BLOCK_TOKENS)
+            self._add(number, amount(row["timestamp"]) / 1e3, row["inputlength"], row["outputlength"], hashes)
         elif "contexttokens" in row:
-            blocks = self._hashed((), "", 1, token_count(row["contexttokens"]), number)
-            self.arrivals += self._turn(blocks, row["generatedtokens"], _azure_s(row["timestamp"]))
-        else:
-            self.arrivals += self._turn(
-                self._burstgpt(number, row), row["responsetokens"], amount(row["timestamp"])
-            )
+            self._add(number, _azure_s(row["timestamp"]), row["contexttokens"], row["generatedtokens"])
+        else:  # in BurstGPT, a longer request in the same conversation extends the last one
+            tokens, session = token_count(row["requesttokens"]), str(row.get("sessionid") or "").strip()
+            parent = self._latest.get(hash(session), -1)
+            index = self._add(number, amount(row["timestamp"]), tokens, row["responsetokens"], parent=parent)
+            if session and tokens:
+                self._latest[hash(session)] = index
 
-    def _weka(self, number: int, session: dict[str, Any], requests: Any, start_s: float) -> Iterator[Turn]:
-        """A sub-agent's requests join its parent's, in the order of time."""
-        scope = "" if session.get("hashidscope") == "global" else f"{number}/"
-        for request in map(_lowered, requests):
-            at_s = start_s + amount(request["t"])
-            if "requests" in request:
-                yield from self._weka(number, session, request["requests"], at_s)
-                continue
-            size, tail = token_count(session.get("blocksize", 64)), (number, at_s)
-            blocks = self._hashed(request.get("hashids") or (), scope, size, token_count(request["in"]), tail)
-            think_s = self._scale * amount(request.get("thinktime") or 0)
-            yield from (replace(turn, think_s=think_s) for turn in self._turn(blocks, request["out"], at_s))
-
-    def _burstgpt(self, number: int, row: dict[str, Any]) -> tuple[Block, ...]:
-        """A longer request in the same conversation extends the last one."""
-        blocks = self._hashed((), "", 1, token_count(row["requesttokens"]), number)
-        if blocks and (session := str(row.get("sessionid") or "").strip()):
-            history = self._histories.get(session, ())
-            if (new_tokens := blocks[0][1] - sum(tokens for _, tokens in history)) > 0:
-                blocks = (*history, (blocks[0][0], new_tokens))
-            self._histories[session] = blocks
-        return blocks
-
-    def _hashed(
-        self, ids: Sequence[Any], scope: str, size: int, tokens: int, tail: Hashable
-    ) -> tuple[Block, ...]:
-        blocks, end = [], 0
-        for index, name in enumerate([*(f"{scope}{each}" for each in ids), ("tail", tail)]):
-            start, end = end, tokens if index == len(ids) else min(tokens, (index + 1) * size)
-            # Rounding the ends, not the lengths, keeps the total right at any scale.
-            if scaled := math.ceil(self._scale * end) - math.ceil(self._scale * start):
-                blocks.append(self._blocks.setdefault((name, scaled), (name, scaled)))
-        return tuple(blocks)
-
-    def _turn(self, blocks: tuple[Block, ...], output: Any, at_s: float) -> list[Turn]:
-        if not blocks or not token_count(output):
-            self.empty += 1
-            return []
-        turn = Turn(blocks, max(1, round(self._scale * token_count(output))), at_s=self._scale * at_s)
-        if self._context and turn.tokens + turn.output_tokens > (
-            room := max(2, self._context - MARGIN_TOKENS)
-        ):
-            self.cut += 1
-            output_tokens = min(turn.output_tokens, room // 2)
-            turn = replace(
-                turn, blocks=tuple(_first(blocks, room - output_tokens)), output_tokens=output_tokens
-            )
-        return [turn]
+    def _add(
+        self,
+        number: int,
+        at_s: float,
+        tokens: Any,
+        output: Any,
+        hashes: Hashes | None = None,
+        parent: int = -1,
+    ) -> int:
+        lengths = token_count(tokens), token_count(output)
+        index = self._recording.add(number, at_s, lengths, hashes, parent)
+        if all(lengths):
+            self.playable.append(index)
+        return index
 
 
-def _first(blocks: tuple[Block, ...], room: int) -> Iterator[Block]:
-    for name, tokens in blocks:
-        if room > 0:
-            yield (name, tokens) if tokens <= room else ((name, room), room)
-        room -= tokens
+def _weka(
+    number: int, session: dict[str, Any], requests: Any, start_s: float
+) -> Iterator[tuple[float, dict[str, Any], Hashes]]:
+    """A sub-agent's requests join its parent's."""
+    scope = "" if session.get("hashidscope") == "global" else f"{number}/"
+    for request in map(_lowered, requests):
+        at_s = start_s + amount(request["t"])
+        if "requests" in request:
+            yield from _weka(number, session, request["requests"], at_s)
+            continue
+        size, think_s = token_count(session.get("blocksize", 64)), amount(request.get("thinktime") or 0)
+        yield at_s, request, Hashes(_ids(request.get("hashids")), size, scope, think_s)

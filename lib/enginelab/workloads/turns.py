@@ -18,7 +18,6 @@ class Turn:
     blocks: tuple[Block, ...]
     output_tokens: int
     think_s: float = 0  # before it is sent
-    at_s: float = 0  # in a trace of arrivals
 
     @property
     def tokens(self) -> int:

@@ -1,6 +1,7 @@
 """The users of one capacity trial, each with an endless session."""
 
 import random
+from array import array
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, count, islice
@@ -9,6 +10,7 @@ from enginelab.load.wire.dialect import Request
 from enginelab.study.sessions import Sessions
 from enginelab.workloads import agents
 from enginelab.workloads.prompts import Prompts
+from enginelab.workloads.recorded import Turns
 from enginelab.workloads.traces import Trace
 from enginelab.workloads.turns import Turn, Writer
 
@@ -64,18 +66,18 @@ class Users:
             for _, block in {(owner, each) for turn, owner in self._latest.values() for each in turn.blocks}
         )
 
-    def _recorded(self, sessions: list[list[Turn]], user: int, users: int) -> Script:
+    def _recorded(self, sessions: list[Turns], user: int, users: int) -> Script:
         """A user starts part of the way through one session, then takes up others."""
         for number in count(user, users):
             turns = sessions[number % len(sessions)]
             start = int(agents.spaced(user) * len(turns)) if number == user else 0
-            yield from ((turn, number // len(sessions)) for turn in turns[start:])
+            yield from ((turn, number // len(sessions)) for turn in turns.after(start))
 
     def _dealt(self, shared: Script, rng: random.Random) -> Script:
         return ((replace(turn, think_s=agents.think_s(self._spec, rng)), owner) for turn, owner in shared)
 
 
-def _laps(turns: list[Turn]) -> Script:
+def _laps(turns: Turns) -> Script:
     """Each lap has an owner of its own, so that it finds nothing of the last in a cache."""
     return ((turn, owner) for owner in count() for turn in turns)
 
@@ -85,8 +87,15 @@ def replayed(trace: Trace, prompts: Prompts, salt: int) -> Iterator[Request]:
     return (writer.request(turn, owner) for turn, owner in _laps(trace.arrivals))
 
 
-def replay_times_s(trace: Trace, rate: float) -> Iterator[float]:
-    """The recorded arrivals, bursts and all, stretched so that their mean rate is `rate`."""
-    turns = trace.arrivals
-    stretch = (len(turns) - 1) / rate / turns[-1].at_s if turns[-1].at_s else 0
-    return (lap * len(turns) / rate + stretch * turn.at_s for lap in count() for turn in turns)
+def replay_times_s(trace: Trace, rate: float, requests: int) -> Iterator[float]:
+    """The first arrivals, bursts and all, stretched so that these very ones have a mean rate of `rate`."""
+    times_s = array("d", islice(trace.arrivals.times_s(), requests))
+    if not times_s[-1]:  # they share one timestamp, so the trace does not say how they were spaced
+        return (number / rate for number in range(requests))
+
+    def recorded_s(number: int) -> float:
+        lap, index = divmod(number, len(times_s))
+        return lap * times_s[-1] * len(times_s) / (len(times_s) - 1) + times_s[index]
+
+    stretch = (requests - 1) / rate / recorded_s(requests - 1)
+    return (stretch * recorded_s(number) for number in range(requests))

@@ -1,66 +1,54 @@
 """A study's requests. A prompt's number and the seed decide it, so every arm gets the same ones."""
 
+import math
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import count
-from pathlib import Path
 from statistics import fmean
 
 from enginelab.common.errors import InputError
+from enginelab.common.text import join
 from enginelab.load.schedule import arrival_times_s
 from enginelab.load.wire.apis import dialect
 from enginelab.load.wire.dialect import Json, Request
 from enginelab.serving.command import Demand
 from enginelab.serving.endpoint import api_of
+from enginelab.store.records import Facts, fingerprint
 from enginelab.study.keys import Images
 from enginelab.study.point import Point
 from enginelab.study.schema import OWN_OUTPUT_TOKENS, Study
 from enginelab.workloads import images
 from enginelab.workloads.agents import think_s
-from enginelab.workloads.input_file import OwnPrompt, read_prompts
+from enginelab.workloads.input_file import OwnPrompt
 from enginelab.workloads.prompts import Prompts, draw_length
+from enginelab.workloads.sources import Sources
 from enginelab.workloads.tokenizer import Tokenizer
-from enginelab.workloads.traces import Trace, read_trace
 from enginelab.workloads.users import Users, replay_times_s, replayed
 
 _THROWAWAY_TOKENS = 16  # where a trace gives the real lengths
+_TOOL_TEMPLATE_TOKENS = 128  # a template's instructions on how to call tools
 _COUNTED_PROMPTS = 32  # the longest by characters, among which the longest by tokens is sought
-
-
-@dataclass(frozen=True)
-class Sources:
-    """What the study's files hold, so that a worker on another host needs none of them."""
-
-    own: list[OwnPrompt]
-    trace: Trace | None
-
-    @classmethod
-    def read(cls, study: Study) -> "Sources":
-        contexts = [arm.context for arm in study.resolved_arms.values() if arm.context]
-        own = read_prompts(Path(study.input_file).expanduser()) if study.input_file else []
-        if not study.trace:
-            return cls(own, None)
-        return cls(
-            own, read_trace(Path(study.trace).expanduser(), study.sessions.scale, min(contexts, default=None))
-        )
 
 
 class Workload:
     def __init__(self, study: Study, seed: int, tokenizer: Tokenizer | None, sources: Sources) -> None:
         self.tokenizer, self.sources = tokenizer, sources
         self._study, self.seed = study, seed
-        self._own, self._trace = sources.own, sources.trace
+        self._own, self._trace = sources.own.rows, sources.trace
         self._images = max((len(each.images) for each in self._own), default=0)
         self._images += study.images.count if study.images else 0
         has_messages = any(each.messages for each in self._own)
         if has_messages and study.images:
             raise InputError("`images` cannot be added to a file of `messages`")
         # The user's text is written for a model with its chat template.
-        self.needs_chat = bool(self._own or self._images)
+        self.needs_chat = bool(self._images) or not all(each.is_raw for each in self._own)
         self.apis = {name: api_of(arm, self.needs_chat) for name, arm in study.resolved_arms.items()}
+        self._fields = dict.fromkeys(field for each in self._own for field in each.fields)
         for name, api in self.apis.items():
+            if field := next((each for each in self._fields if not dialect(api).takes_field(each)), None):
+                raise InputError(f"arms.{name}: the {api} API takes no `{field}`; use chat")
             if api != "chat" and (has_messages or (self._images and not dialect(api).takes_images)):
                 what = "messages" if has_messages else "images"
                 raise InputError(f"arms.{name}: the {api} API takes no {what}; use chat")
@@ -68,7 +56,28 @@ class Workload:
 
     @cached_property
     def prompts(self) -> Prompts:
-        return Prompts(self.tokenizer, self.seed, chat="chat" in self.apis.values())
+        return Prompts(self.tokenizer, self.seed, chat=self.sources.shape.chat)
+
+    @property
+    def notes(self) -> list[str]:
+        """Whatever of the user's files is not sent as it was written."""
+        notes = [*self.sources.own.notes, *(self._trace.notes if self._trace else ())]
+        if self._study.output_tokens and any(each.output_tokens for each in self._own):
+            notes.append("The study's `output_tokens` replaces the input file's own limits.")
+        for name, arm in self._study.resolved_arms.items():
+            if both := [f"“{field}”" for field in self._fields if field in arm.extra_body]:
+                notes.append(f"For {name}, `extra_body` replaces the input file's {join(both)}.")
+        return notes
+
+    @property
+    def inputs(self) -> Facts:
+        """Fingerprints of the files that shape the requests, apart from those that the study's keys name."""
+        found = (
+            {"the tokenizer": fingerprint(self.tokenizer.file.read_text("utf-8"))} if self.tokenizer else {}
+        )
+        if urls := dict.fromkeys(url for each in self._own for url in each.images):
+            found["an image that `input_file` names"] = fingerprint(list(map(fingerprint, urls)))
+        return found
 
     def count(self, text: str) -> int:
         """Count a prompt's tokens. Without a tokenizer this counts words, which is a lower bound."""
@@ -83,7 +92,8 @@ class Workload:
     def times_s(self, point: Point, repeat: int) -> Iterator[float]:
         """The times at which an open loop sends its requests."""
         if self._trace:
-            return replay_times_s(self._trace, point.level)
+            requests = self._study.requests_at(point) or math.ceil(point.level * self._study.trial_s)
+            return replay_times_s(self._trace, point.level, requests)
         return arrival_times_s(
             point.level, self._study.arrival, self._study.burstiness, f"{self.seed}/{point.key}/{repeat}"
         )
@@ -95,8 +105,8 @@ class Workload:
     @cached_property
     def mean_think_s(self) -> float:
         spec, rng = self._study.sessions, random.Random(0)
-        recorded = self._trace.arrivals if self._trace and self._trace.sessions else []
-        times_s = [min(turn.think_s, spec.scale * spec.max_think_s) for turn in recorded]
+        recorded = self._trace.arrivals.think_times_s() if self._trace and self._trace.sessions else ()
+        times_s = [min(each, spec.scale * spec.max_think_s) for each in recorded]
         return max(1e-3, fmean(times_s or [think_s(spec, rng) for _ in range(1000)]))
 
     def throwaways(self, point: Point) -> Iterator[Request]:
@@ -107,7 +117,8 @@ class Workload:
                 yield self._request(point, number, salt)
                 continue
             model = self._request(point, number - salt, 0)
-            request = self.prompts.request(number, model.prompt_tokens or 1, model.max_tokens, salt=salt)
+            tokens = model.prompt_tokens or self._own_tokens(self._own[(number - salt) % len(self._own)]) or 1
+            request = self.prompts.request(number, tokens, model.max_tokens, salt=salt)
             yield replace(request, images=images.synthetic(Images(), random.Random()) if model.images else ())
 
     def _request(self, point: Point, number: int, salt: int) -> Request:
@@ -136,10 +147,17 @@ class Workload:
         return Request(
             text,
             output_tokens or self._own_output_tokens(own),
-            prompt_tokens=self.count(text),
+            prompt_tokens=None
+            if own.tool_text
+            else self.count(text),  # each template spells tools its own way
+            fields=own.fields,
             images=own.images,
             messages=messages,
         )
+
+    def _own_tokens(self, own: OwnPrompt) -> int:
+        tools = self.count(own.tool_text) * 3 // 2 + _TOOL_TEMPLATE_TOKENS if own.tool_text else 0
+        return self.count(own.text) + tools
 
     def _own_output_tokens(self, own: OwnPrompt) -> int:
         return own.output_tokens or (own.reply and self.count(own.reply)) or OWN_OUTPUT_TOKENS
@@ -147,17 +165,26 @@ class Workload:
     def _demand(self) -> Demand:
         study = self._study
         if self._trace:
-            return Demand(max(turn.tokens + turn.output_tokens for turn in self._trace.arrivals) + 2)
+            for name, arm in study.resolved_arms.items():
+                if arm.context and arm.context < self._trace.longest_tokens + 2:
+                    raise InputError(
+                        f"the stored trials played requests of up to {self._trace.longest_tokens:,} tokens, "
+                        f"more than the context of {arm.context:,} for the arm '{name}'; "
+                        "raise it, or choose another `out`"
+                    )
+            return Demand(self._trace.longest_tokens + 2)
         if study.has_sessions:
             return Demand(study.context or 0)
         if not self._own:
             return Demand(study.longest_tokens, self._images)
 
         def tokens(own: OwnPrompt) -> int:
-            return self.count(own.text) + 1 + (study.longest_tokens or self._own_output_tokens(own))
+            return self._own_tokens(own) + 1 + (study.longest_tokens or self._own_output_tokens(own))
 
         def size(own: OwnPrompt) -> int:
-            return len(own.text.encode()) + len(own.reply.encode()) + 4 * (own.output_tokens or 0)
+            return len(f"{own.text}{own.tool_text}{own.reply}".encode(errors="replace")) + 4 * (
+                own.output_tokens or 0
+            )
 
         longest = max(sorted(self._own, key=size)[-_COUNTED_PROMPTS:], key=tokens)
         for name, arm in study.resolved_arms.items():

@@ -7,15 +7,17 @@ from typing import Any
 from enginelab.load.wire.framing import EventStream, Framer, WholeBody
 
 Json = dict[str, Any]
+SAMPLING_FIELDS = frozenset({"temperature", "top_p", "top_k", "seed", "stop", "frequency_penalty"})
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """One greedy generation.
+    """One generation, which is greedy unless `fields` say otherwise.
 
     `prompt_tokens` is the sender's own count, to hold against the server's, and `reusable_tokens` is how
     many of them a prefix cache is meant to hold. `images` are URLs, usually data URLs. A chat route sends
-    `messages`, if given, in place of the prompt and the images.
+    `messages`, if given, in place of the prompt and the images. `fields` are further fields of this request's
+    body, such as `tools` or `temperature`.
     """
 
     prompt: str
@@ -24,6 +26,7 @@ class Request:
     reusable_tokens: int | None = field(default=None, kw_only=True)
     images: tuple[str, ...] = field(default=(), kw_only=True)
     messages: tuple[Json, ...] = field(default=(), kw_only=True)
+    fields: Mapping[str, Any] = field(default_factory=dict, kw_only=True, hash=False)
 
 
 @dataclass(slots=True)
@@ -35,6 +38,9 @@ class Event:
     input_tokens: int | None = None
     output_tokens: int | None = None
     cached_tokens: int | None = None
+    reasoning_tokens: int | None = None  # of the output tokens
+    is_reasoning: bool = False
+    may_be_token: bool = False  # if it has no text, it may still be a special token or half a character
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,8 @@ class Dialect:
     # Fields that help but that some servers refuse.
     optional: Mapping[str, Any] = field(default_factory=dict)
     takes_images: bool = False
+    opens_with_role: bool = False  # its first event may name the speaker and hold no token
+    takes_field: Callable[[str], bool] = SAMPLING_FIELDS.__contains__  # of a request's `fields`
     # Triton has no finish reason, and some of its models echo the prompt or resend all text so far.
     bare: bool = False
 

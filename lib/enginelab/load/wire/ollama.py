@@ -11,7 +11,12 @@ def _body(model: str, request: Request) -> Json:
         "raw": True,
         "stream": True,
         "truncate": False,  # refuse a long prompt; the default cuts it silently
-        "options": {"num_predict": request.max_tokens, "temperature": 0, "repeat_penalty": 1},
+        "options": {
+            "num_predict": request.max_tokens,
+            "temperature": 0,
+            "repeat_penalty": 1,
+            **request.fields,
+        },
     }
 
 
@@ -21,6 +26,7 @@ def _parse(payload: Json) -> Event:
         finish_reason=(payload.get("done_reason") or "stop") if payload.get("done") else None,
         input_tokens=token_count(payload.get("prompt_eval_count")),
         output_tokens=token_count(payload.get("eval_count")),
+        may_be_token=True,
     )
 
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 import orjson
 
-from enginelab.load.wire.dialect import Dialect, Event, error_message, token_count
+from enginelab.common.secrets import Secrets
+from enginelab.load.wire.dialect import Dialect, Event, Json, error_message, token_count
 from enginelab.load.wire.framing import Framer, WholeBody, WireError
 
 MAX_REPLY_BYTES = 256 << 20
@@ -16,19 +17,27 @@ _ABORTING = frozenset({"abort", "aborted", "error", "cancelled", "canceled", "ti
 class Reply:
     """Call `begin`, `feed` each read, then `close`. The first fault sets `error` and ends the reading."""
 
-    def __init__(self, dialect: Dialect, max_tokens: int) -> None:
+    def __init__(self, dialect: Dialect, max_tokens: int, secrets: Secrets) -> None:
         self.status: int | None = None
         self.error: str | None = None
         self.event_ns = array("q")  # arrival of each event that held generated text
+        self.blank_ns = array("q")  # of each later event that had no text, but may have held a token
+        self.leading_blanks = 0  # such events before the first text, apart from the one that names the role
+        self.first_chars = 0
         self.finish_ns: int | None = None
         self.finish_reason: str | None = None
         self.input_tokens: int | None = None
         self.output_tokens: int | None = None
         self.cached_tokens: int | None = None
+        self.reasoning_tokens: int | None = None
+        self.streamed_reasoning = False
+        self.location: str | None = None  # of a redirect
+        self.last_payload: Json = {}  # that named a model
         self.merged_events = 0  # events that came in one read with a later one, and so share its time
         self.streamed = dialect.streams
         self.done = False  # [DONE] was seen
-        self._dialect = dialect
+        self._dialect, self._secrets = dialect, secrets
+        self._has_blanks = False
         self._framer: Framer | None = None
         self._pieces: list[str] = []
         self._refusal = b""
@@ -45,7 +54,7 @@ class Reply:
         return "".join(pieces)
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
-        self.status = status
+        self.status, self.location = status, headers.get("location")
         # TGI's /generate gives the prompt's length nowhere else.
         if (prompt_tokens := headers.get("x-prompt-tokens", "")).isdecimal() and len(prompt_tokens) < 10:
             self.input_tokens = token_count(int(prompt_tokens))
@@ -82,16 +91,20 @@ class Reply:
                 self._take(self._framer.close(), self._last_read_ns)
             except WireError as fault:
                 self.fail(str(fault))
+        self.first_chars = len(self._pieces[0]) if self._pieces else 0
         self._pieces = [self.text]  # a string for each token would outweigh everything else that is kept
         if self._dialect.bare or not self.streamed:
             self.finish_ns = self.finish_ns or self._last_read_ns
         if self.finish_ns is None:
             self.fail(f"the stream ended after {len(self.event_ns)} events with no finish reason")
         elif not self.event_ns:
-            self.fail("the reply was empty")
+            counted = (
+                f", though the server counted {self.output_tokens:,} tokens" if self.output_tokens else ""
+            )
+            self.fail(f"the reply was empty{counted}")
 
     def fail(self, message: str) -> None:
-        self.error = self.error or message[:MAX_ERROR_CHARS]
+        self.error = self.error or self._secrets.blank(message)[:MAX_ERROR_CHARS]
 
     def _choose_framer(self, first: bytes) -> Framer:
         # A server may ignore `stream`, and content types are not reliable.
@@ -120,26 +133,40 @@ class Reply:
                 raise WireError(f"the server reported: {message}")
             event = self._dialect.parse(document)
             if type(event.text) is str and (event.finish_reason is None or type(event.finish_reason) is str):
+                self.last_payload = document if "model" in document else self.last_payload
                 return event
-        except (ValueError, TypeError, AttributeError, LookupError):
+        except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
             pass
-        raise WireError(f"unreadable event: {payload[:200].decode(errors='replace')}")
+        shown = self._secrets.blank(payload[: 1 << 16].decode(errors="replace"))
+        raise WireError(f"unreadable event: {shown[:200]}")
 
     def _apply(self, event: Event, at_ns: int) -> None:
         if event.text:
             self.event_ns.append(at_ns)
             self._pieces.append(event.text)
+            self.streamed_reasoning |= event.is_reasoning
             if len(self._pieces) > self._max_events:
                 raise WireError("the server streams on far past the tokens asked for")
+        elif event.may_be_token and not (event.finish_reason or self.finish_ns):
+            self._note_blank(at_ns)
         # Usage is cumulative wherever it is sent, so the last one counts.
         self.input_tokens = event.input_tokens or self.input_tokens
-        self.output_tokens = event.output_tokens or self.output_tokens
+        if event.output_tokens:
+            self.output_tokens, self.reasoning_tokens = event.output_tokens, event.reasoning_tokens
         if event.cached_tokens is not None:
             self.cached_tokens = event.cached_tokens
         if event.finish_reason:
             self.finish_reason, self.finish_ns = event.finish_reason, self.finish_ns or at_ns
             if event.finish_reason.lower() in _ABORTING:
                 raise WireError(f"the server ended the request with finish reason '{event.finish_reason}'")
+
+    def _note_blank(self, at_ns: int) -> None:
+        if not self.event_ns:
+            names_role = not self._has_blanks and self._dialect.opens_with_role
+            self.leading_blanks += not names_role
+        elif len(self.blank_ns) < self._max_events:
+            self.blank_ns.append(at_ns)
+        self._has_blanks = True
 
 
 def _extends(earlier: str, later: str) -> bool:

@@ -8,6 +8,9 @@ def _body(model: str, request: Request) -> Json:
     # Images travel inside the prompt as Markdown. A temperature of 0 is refused on these routes.
     inputs = "".join(f"![]({url})" for url in request.images) + request.prompt
     parameters = {"max_new_tokens": request.max_tokens, "do_sample": False, "details": True}
+    parameters |= request.fields
+    if parameters.pop("temperature", 0):
+        parameters |= {"do_sample": True, "temperature": request.fields["temperature"]}
     return {"inputs": inputs, "parameters": parameters}
 
 
@@ -20,6 +23,7 @@ def _parse(payload: Json) -> Event:
         finish_reason=details.get("finish_reason") or (None if whole is None else "stop"),
         input_tokens=token_count(details.get("input_length")),
         output_tokens=token_count(details.get("generated_tokens")),
+        may_be_token=token is not None,
     )
 
 

@@ -15,6 +15,7 @@ def _body(model: str, request: Request) -> Json:
         "streaming": True,
         "sampling_param_max_tokens": request.max_tokens,
         "sampling_param_exclude_input_from_output": True,
+        **request.fields,
     }
 
 

@@ -1,5 +1,6 @@
 """What a report opens and closes with: the answer, and where its figures came from."""
 
+import re
 import shlex
 
 import pandas as pd
@@ -116,6 +117,8 @@ def provenance(run: Results) -> View:
         f"cores of {machine.cpu}, and timed it by {used}. "
         "To measure it again, save this as study.yaml and run the command below it."
     )
+    if re.search(r"\*\*\*|hidden-\d", str(study)):
+        text += " First fill in the values that are blanked or hidden."
     rerun = f"enginelab run study.yaml --out {shlex.quote(f'runs/{run.path.name}-again')}"
     study_file = yaml.safe_dump(study, sort_keys=False, default_flow_style=None, allow_unicode=True)
     parts += [markup.paragraph(text), markup.code(study_file), markup.code(rerun)]

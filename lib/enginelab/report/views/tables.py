@@ -18,7 +18,14 @@ from enginelab.study.point import Point
 
 _MAIN = [THROUGHPUT, "ttft_p50_ms", "ttft_p95_ms", "tpot_p50_ms", "tpot_p95_ms"]
 _MORE = [
-    *("steady_tokens_per_s", "decode_tokens_per_s", "goodput_per_s", "ttft_p99_ms", "tpot_p99_ms"),
+    *(
+        "steady_tokens_per_s",
+        "decode_tokens_per_s",
+        "offered_per_s",
+        "goodput_per_s",
+        "ttft_p99_ms",
+        "tpot_p99_ms",
+    ),
     *("latency_p50_ms", "latency_p99_ms", "stall_max_ms", "input_tokens_mean", "output_tokens_mean"),
     *("joules_per_token", "cost_per_million_tokens", "hardware_share", "acceptance_length", "preemptions"),
 ]

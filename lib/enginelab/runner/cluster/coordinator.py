@@ -23,8 +23,8 @@ from enginelab.runner.arm_session import new_launch
 from enginelab.runner.cluster import worker
 from enginelab.runner.cluster.job import Job
 from enginelab.runner.cluster.placement import GpuSlot, Placement, of_one_kind
-from enginelab.runner.run_state import Task
 from enginelab.runner.runner import Runner
+from enginelab.runner.task import Task
 from enginelab.serving.runtimes import gpus
 from enginelab.store.trial import Trial
 from enginelab.study.files import override
@@ -174,12 +174,13 @@ class _Coordinator:
         tokenizer = runner.workload.tokenizer
         job = Job(
             study,
-            [(task, runner.state.first_prompt(task)) for task in tasks],
+            list(map(runner.assign, tasks)),
             runner.state.seed,
             tokenizer.file.read_bytes() if tokenizer else None,
             runner.workload.sources,
             runner.state.manifest.revisions,
             runner.needs_thorough_probe(name),
+            runner.state.facts[name],
             ["it shared its host's CPU cores with other arms that ran at the same time"] if crowded else [],
         )
         key = f"enginelab-{uuid.uuid4().hex}"
@@ -210,6 +211,8 @@ class _Coordinator:
                 runner.state.save()
             elif kind == "launch":
                 directory.write_launch(launch := body[0])
+                if not launch.error:
+                    runner.state.facts[launch.arm] = launch.facts | runner.state.facts[launch.arm]
                 runner.progress.launched(launch.arm, launch.took_s)
                 files.write_text(directory.log_path(launch.id), body[1].decode(errors="replace"))
             elif kind == "trial":
@@ -236,6 +239,7 @@ class _Coordinator:
             self._waiting.insert(0, pending)
 
     def _give_up(self, arm: str, cause: str) -> None:
+        cause = self._runner.study.secrets.blank(cause)
         if not any(
             launch.arm == arm and launch.error == cause for launch in self._runner.state.directory.launches()
         ):

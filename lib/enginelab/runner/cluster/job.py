@@ -9,24 +9,24 @@ from enginelab.common.errors import LabError
 from enginelab.runner import pipes
 from enginelab.runner.arm_session import ArmSession
 from enginelab.runner.readiness import make_ready
-from enginelab.runner.run_state import Task
-from enginelab.store.records import Launch
+from enginelab.runner.task import Assignment
+from enginelab.store.records import Facts, Launch
 from enginelab.study.schema import Study
+from enginelab.workloads.sources import Sources
 from enginelab.workloads.tokenizer import Tokenizer
-from enginelab.workloads.workload import Sources, Workload
-
-_LOG_BYTES = 8 << 20
+from enginelab.workloads.workload import Workload
 
 
 @dataclass(frozen=True)
 class Job:
     study: dict[str, Any]  # with the arm's `gpus` set to those that it was given
-    tasks: list[tuple[Task, int]]  # each with its first prompt
+    tasks: list[Assignment]
     seed: int
     tokenizer: bytes | None
     sources: Sources
     revisions: dict[str, str]
     thorough: bool
+    facts: Facts
     notes: list[str]
 
 
@@ -42,14 +42,14 @@ class _Sender:
     def write_launch(self, launch: Launch) -> None:
         log = self.log_path(launch.id)
         noted = launch.model_copy(update={"notes": [*launch.notes, *self._notes]})
-        self._send(("launch", (noted, log.read_bytes()[-_LOG_BYTES:] if log.exists() else b"")))
+        self._send(("launch", (noted, log.read_bytes() if log.exists() else b"")))
 
 
 def _run(job: Job, send: pipes.Send) -> None:
     def say(text: str) -> None:
         send(("say", text))
 
-    study, arm = Study.parse(job.study), job.tasks[0][0].arm
+    study, arm = Study.parse(job.study), job.tasks[0].task.arm
     with tempfile.TemporaryDirectory(prefix="enginelab-") as folder:
         (file := Path(folder, "tokenizer.json")).write_bytes(job.tokenizer or b"")
         workload = Workload(study, job.seed, Tokenizer(file) if job.tokenizer else None, job.sources)
@@ -59,11 +59,11 @@ def _run(job: Job, send: pipes.Send) -> None:
         send(("revisions", job.revisions))
         store = _Sender(send, Path(folder), job.notes)
         with ArmSession(
-            study, arm, workload, ready.prepared[arm], store, say, thorough=job.thorough
+            study, arm, workload, ready.prepared[arm], store, say, thorough=job.thorough, facts=job.facts
         ) as session:
-            for task, first_prompt in job.tasks:
-                session.measure(task, first_prompt).write(file := Path(folder, "trial.parquet"))
-                send(("trial", (task, file.read_bytes())))
+            for assignment in job.tasks:
+                session.measure(assignment).write(file := Path(folder, "trial.parquet"))
+                send(("trial", (assignment.task, file.read_bytes())))
 
 
 if __name__ == "__main__":

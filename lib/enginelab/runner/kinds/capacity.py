@@ -11,8 +11,8 @@ from enginelab.common.strict import Role
 from enginelab.common.text import count, duration
 from enginelab.runner import outlook
 from enginelab.runner.kinds import Scheduler
-from enginelab.runner.run_state import Task
 from enginelab.runner.runner import Runner
+from enginelab.runner.task import Task
 from enginelab.serving.setup import Setup
 from enginelab.study.bracket import Bracket
 from enginelab.study.point import AXES, Point

@@ -7,8 +7,8 @@ from enginelab.common.errors import InputError
 from enginelab.common.text import count, duration
 from enginelab.runner import forecast, outlook
 from enginelab.runner.kinds import Scheduler
-from enginelab.runner.run_state import Task
 from enginelab.runner.runner import Runner
+from enginelab.runner.task import Task
 from enginelab.serving.fitting import deployment_of
 from enginelab.serving.setup import Setup, set_up
 from enginelab.study.schema import Study

@@ -76,6 +76,7 @@ class Docker:
             options += ["-e", variable]
         container = f"enginelab-{uuid.uuid4().hex[:12]}"
         tracking = ["--name", container, "--label", f"{OWNER_LABEL}={owner()}"]
+        tracking.append("--log-driver=none")  # we keep the log, and the runtime's own copy has no limit
         rest = ["--label", "enginelab", *options, program.image, *program.argv]
         cleanup = ["sh", "-c", _CLEANUP, "cleanup", self.name, container, str(program.state_dir)]
         return HostCommand(

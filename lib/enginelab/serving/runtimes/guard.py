@@ -1,63 +1,58 @@
-"""Run a command so that it cannot outlive this process, even after `kill -9`."""
+"""Run a command so that nothing of it can outlive this process, even after `kill -9`."""
 
+import json
 import os
+import select
 import signal
 import subprocess
-import time
+import sys
 from contextlib import suppress
-from typing import IO
 
 from enginelab.common.errors import LaunchError
+from enginelab.serving.runtimes import guard_main
+from enginelab.serving.runtimes.output import Output
 from enginelab.serving.runtimes.program import OWNER_VARIABLE, HostCommand, owner
 
 _GRACE_S = 10
-# The guard leads the command's process group and waits on a pipe, which closes however we end.
-# It is a shell, so that `pkill python` spares it. Its arguments are the runtime's clean-up command.
-_GUARD = """trap '' TERM INT HUP PIPE
-read -r stopped || { kill -TERM 0; sleep 2; }
-"$@"
-kill -KILL 0"""
 
 
 class Guarded:
-    def __init__(self, command: HostCommand, output: IO[bytes]) -> None:
-        argv = command.tracked_argv or command.argv
+    def __init__(self, command: HostCommand) -> None:
+        argv, self._cleanup = command.tracked_argv or command.argv, command.cleanup
+        env = os.environ | command.env | command.hidden_env | {OWNER_VARIABLE: owner()}
+        (orders_in, orders), (status, status_out), (output, output_out) = os.pipe(), os.pipe(), os.pipe()
         self._guard = subprocess.Popen(
-            ["sh", "-c", _GUARD, "guard", *command.cleanup],
+            [sys.executable, "-I", "-S", guard_main.__file__, "start", str(orders_in), str(status_out)],
             stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
+            stdout=output_out,
             stderr=subprocess.DEVNULL,
-            process_group=0,
+            pass_fds=(orders_in, status_out),
+            start_new_session=True,
         )
-        try:
-            self._process = subprocess.Popen(
-                argv,
-                env=os.environ | command.env | command.hidden_env | {OWNER_VARIABLE: owner()},
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                process_group=self._guard.pid,
-            )
-        except (OSError, ValueError) as fault:
-            self._guard.communicate(b"stopped\n")
-            raise LaunchError(f"cannot run {argv[0]}: {getattr(fault, 'strerror', fault)}") from None
+        for descriptor in (orders_in, status_out, output_out):
+            os.close(descriptor)
+        self.output = Output(output)
+        self._reports = os.fdopen(status, "rb", buffering=0)
+        self._status: int | None = None
+        with os.fdopen(orders, "w") as file:
+            json.dump([argv, env, command.cleanup], file)
+        if (fault := self._reports.readline()) != b"\n":
+            self.stop()
+            raise LaunchError(f"cannot run {argv[0]}: {fault.decode().strip() or 'its guard did not start'}")
 
     def exit_status(self, wait_s: float = 0) -> int | None:
         """The exit status, or None if the command is still running after `wait_s`."""
-        deadline_s = time.monotonic() + wait_s
-        while (status := self._process.poll()) is None and time.monotonic() < deadline_s:
-            time.sleep(0.02)
-        return status
+        if self._status is None and select.select([self._reports], [], [], wait_s)[0]:
+            self._status = int(self._reports.readline() or -signal.SIGKILL)
+        return self._status
 
     def stop(self) -> None:
         try:
-            self._signal(signal.SIGTERM)
-            self.exit_status(_GRACE_S)
+            guard_main.stop(self._guard.pid, self._cleanup, _GRACE_S)
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._guard.pid, signal.SIGKILL)
         finally:
-            self._guard.communicate(b"stopped\n")
-            self._signal(signal.SIGKILL)  # in case the guard was killed first
-            self._process.wait()
-
-    def _signal(self, number: int) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._guard.pid, number)
+            self._guard.communicate()  # if this was cut short, the guard finishes the job
+            self.exit_status()
+            self._reports.close()
+            self.output.close()

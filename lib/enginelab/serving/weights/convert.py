@@ -3,12 +3,13 @@
 It covers what the quick start needs: the Llama architecture with SmolLM's tokenizer.
 """
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
 from enginelab.common import files, resources
 from enginelab.common.errors import LaunchError
-from enginelab.serving.weights.hub import Weights
+from enginelab.serving.weights.hub import Weights, fingerprint_beside_weights
 
 _TYPES = ("q8_0", "q4_0", "f16", "bf16", "f32")
 
@@ -26,7 +27,10 @@ def converted_path(revision: str, file_type: str) -> Path:
 
 def as_gguf(checkpoint: Weights, file_type: str) -> Weights:
     """Converts on first use, and keeps the file in the cache."""
-    path = converted_path(checkpoint.revision, file_type)
+    name = checkpoint.revision
+    if name.startswith("local-"):  # that stands for the weights alone, and the file holds the tokenizer too
+        name = hashlib.sha256(f"{name} {fingerprint_beside_weights(checkpoint.path)}".encode()).hexdigest()
+    path = converted_path(name, file_type)
     if not path.exists():
         from enginelab.serving.weights.gguf_writer import write  # slow to import, and seldom needed
 

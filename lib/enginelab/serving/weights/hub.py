@@ -3,6 +3,7 @@
 import fnmatch
 import hashlib
 import json
+import re
 import threading
 import warnings
 from collections.abc import Callable, Iterable
@@ -40,6 +41,16 @@ def _local(path: Path) -> Weights:
             stream.seek(max(0, file.stat().st_size - (1 << 20)))
             digest.update(f"{file.name}:{file.stat().st_size}".encode() + stream.read())
     return Weights(path.absolute(), f"local-{digest.hexdigest()[:16]}")
+
+
+def fingerprint_beside_weights(folder: Path) -> str:
+    """Of the small files that decide how a checkpoint's weights are used."""
+    patterns = ("*.json", "*.model", "*.jinja", "*.tiktoken", "*.py", "merges.txt", "vocab.txt")
+    digest = hashlib.sha256()
+    for file in sorted(file for pattern in patterns for file in folder.glob(pattern)):
+        if re.search(r"config|token|vocab|merges|template|\.py$", file.name) and file.is_file():
+            digest.update(file.name.encode() + file.read_bytes())
+    return f"sha256:{digest.hexdigest()[:16]}"
 
 
 class HubError(LaunchError):

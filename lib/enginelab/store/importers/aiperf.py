@@ -3,12 +3,17 @@
 Their `inter_token_latency` is our TPOT: a request's decode time over its tokens less one.
 """
 
+import json
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import accumulate
 from typing import Any
 
-from enginelab.store.importers.result import Json, Result, at, first, load_point, percentiles, positive
+from enginelab.store.importers.result import Json, Result, at, first, load_point, percentiles, positive, whole
 
+# Extra inputs are a mapping, pairs or `name:value` texts, under a key that differs between releases.
+_FORCING = r'(ignore_eos|deterministic)["\s:,]+true|min_(new_)?tokens["\s:,]+[1-9]'
 _MS = {"ms": 1, "sec": 1e3, "s": 1e3, "us": 1e-3, "ns": 1e-6}
 
 
@@ -85,6 +90,15 @@ def read(document: Json) -> list[Result]:
         summary,
         model=first(config, "models.items.name", "endpoint.model_names", "model_names", "model"),
         started=str(document.get("start_time") or "")[:10] or None,
+        forced=bool(re.search(_FORCING, json.dumps(config), re.I)),
+        api=first(config, "endpoint.type", "endpoint_type"),
+        workload={
+            "input file": own_prompts,
+            "streaming": first(config, "endpoint.streaming", "streaming"),
+            "limit on requests in flight": (whole(stimulus.get("concurrency")) or "none")
+            if point.axis == "request_rate"
+            else None,
+        },
     )
     if not first(config, "endpoint.use_server_token_count"):
         result.notes.append("its token counts are a tokenizer's estimates, not the server's")
@@ -100,6 +114,10 @@ def read_records(records: Sequence[Json]) -> Result:
     result = Result(
         "AIPerf", load_point(None, None), {}, started=f"{datetime.fromtimestamp(origin_ns / 1e9, UTC):%F}"
     )
+    spans = [(each["metadata"]["request_start_ns"], each["metadata"].get("request_end_ns")) for each in kept]
+    if all(end for _, end in spans):  # the only sign of the load
+        changes = sorted([*((start, 1) for start, _ in spans), *((end, -1) for _, end in spans)])
+        result.workload["most requests in flight"] = max(accumulate(step for _, step in changes))
     for record in kept:
         metrics, error = record["metrics"] or {}, record.get("error")
         ttft_s, latency_s, gaps_s = (

@@ -26,15 +26,18 @@ def recognises(document: Json) -> bool:
 def read(document: Json) -> list[Result]:
     is_sglang = "total_output_tokens_retokenized" in document or "mean_e2e_latency_ms" in document
     # Any other ratio draws each length from a range below the one named.
-    fixed = str(document.get("dataset_name")).startswith("random") and document.get("random_range_ratio") == 1
+    is_random = str(document.get("dataset_name")).startswith("random")
+    fixed = is_random and document.get("random_range_ratio") == 1
     lengths = [
         document.get(f"random_{side}_len") if is_sglang and fixed else None for side in ("input", "output")
     ]
     cap, rate = document.get("max_concurrency"), document.get("request_rate")
     point = load_point(cap, rate, *lengths)
     completed, sent = document["completed"], whole(document.get("num_prompts"))
-    if not point.level and sent and str(rate).lower() in ("inf", "infinity"):
-        point = replace(point, axis="batch_size", level=sent)  # all were sent at once
+    if not point.level and str(rate).lower() in ("inf", "infinity"):
+        point = replace(
+            point, axis="batch_size", level=sent or whole(completed) or 0
+        )  # all were sent at once
     failed = document.get("failed", sent and sent - completed)
     summary = {
         "requests": completed + (failed or 0),
@@ -61,6 +64,14 @@ def read(document: Json) -> list[Result]:
         engine="sglang" if version else None,  # `backend` names only the API that was spoken
         version=version,
         started=_date(document.get("date")),
+        forced=is_sglang,  # by default; vLLM's benchmark records neither that nor the lengths
+        api=first(document, "backend", "endpoint_type"),
+        workload={
+            "data set": document.get("dataset_name"),
+            "range of lengths": document.get("random_range_ratio") if is_random else None,
+            "limit on requests in flight": (whole(cap) or "none") if positive(rate) else None,
+            "burstiness": document.get("burstiness") if positive(rate) else None,
+        },
     )
     if positive(rate) and positive(cap):
         result.notes.append(f"its arrivals were held to {cap} requests in flight")

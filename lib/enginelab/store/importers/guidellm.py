@@ -3,7 +3,9 @@
 Its `inter_token_latency_ms` is our TPOT. Its `time_per_output_token_ms` includes the TTFT, and is not.
 """
 
+import re
 from datetime import UTC, datetime
+from typing import Any
 
 from enginelab.store.importers.result import Json, Result, at, first, load_point, per, percentiles, positive
 
@@ -25,11 +27,13 @@ def read(document: Json) -> list[Result]:
 def _benchmark(document: Json, benchmark: Json) -> Result:
     metrics = benchmark["metrics"]
     strategy = first(benchmark, "config.strategy", "scheduler.strategy", "args.strategy") or {}
+    data = first(document, "config.spec.data", "args.data") or first(
+        benchmark, "request_loader.data", "requester.data"
+    )
     point = load_point(
         1 if strategy.get("type_") == "synchronous" else strategy.get("streams"),
         strategy.get("rate"),
-        first(document, "config.spec.data.prompt_tokens"),
-        first(document, "config.spec.data.output_tokens"),
+        *(_asked(data, f"{side}_tokens") for side in ("prompt", "output")),
     )
     totals = first(benchmark, "metrics.request_totals", "request_totals")
     succeeded, failed = totals["successful"], totals["errored"]
@@ -43,7 +47,8 @@ def _benchmark(document: Json, benchmark: Json) -> Result:
         "output_tokens_mean": positive(at(metrics, "output_token_count.successful.mean")),
     }
     for ours, (theirs, scale) in _TIMES.items():
-        summary |= percentiles(ours, at(metrics, f"{theirs}.successful.percentiles"), scale)
+        spread = at(metrics, f"{theirs}.successful") or {}  # in 0.3, the percentiles lack the median
+        summary |= percentiles(ours, {"p50": spread.get("median")} | (spread.get("percentiles") or {}), scale)
     start_s = positive(benchmark.get("start_time"))
     result = Result(
         "GuideLLM",
@@ -52,6 +57,10 @@ def _benchmark(document: Json, benchmark: Json) -> Result:
         model=first(benchmark, "config.backend.model", "worker.backend_model")
         or first(document, "args.model"),
         started=f"{datetime.fromtimestamp(start_s, UTC):%F}" if start_s else None,
+        forced=bool(point.output_tokens),  # it sends `ignore_eos` with any length
+        workload={
+            "strategy": "concurrent" if point.axis == "concurrency" and point.level else strategy.get("type_")
+        },
     )
     if cut := totals.get("incomplete"):
         result.notes.append(f"GuideLLM cut {cut} requests short at the end, and they are not counted")
@@ -64,6 +73,14 @@ def _benchmark(document: Json, benchmark: Json) -> Result:
     if not result.rows:
         result.notes.append("GuideLLM's percentiles are not interpolated, and it weights TPOT by tokens")
     return result
+
+
+def _asked(data: Any, key: str) -> Any:
+    """The data is an object, or in older releases a text such as `prompt_tokens=256,output_tokens=128`."""
+    if isinstance(data, dict):
+        return data.get(key)
+    found = re.search(rf"\b{key}[\"']?\s*[=:]\s*(\d+)", str(data))
+    return int(found[1]) if found else None
 
 
 def _add_requests(result: Result, good: list[Json], bad: list[Json]) -> None:

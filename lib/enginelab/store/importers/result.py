@@ -4,8 +4,10 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
+from statistics import fmean
 from typing import Any
 
+from enginelab.common.secrets import Secrets
 from enginelab.load.wire.reply import MAX_ERROR_CHARS
 from enginelab.study.keys import PERCENTILES
 from enginelab.study.point import Point
@@ -26,6 +28,13 @@ class Result:
     rows: list[dict[str, Any]] = field(default_factory=list)
     event_ns: list[list[int]] = field(default_factory=list)
     sends_known: bool = True
+    forced: bool = False  # the server was told to run to the length asked for
+    api: str | None = None  # or the backend, where the tool names that instead
+    workload: dict[str, Any] = field(default_factory=dict)  # what else repeats must share, by a readable name
+
+    def mean_tokens(self, side: str) -> float | None:
+        counts = [tokens for row in self.rows if (tokens := row[f"{side}_tokens"]) and not row["error"]]
+        return fmean(counts) if counts else self.summary.get(f"{side}_tokens_mean")
 
     def add_request(
         self,
@@ -53,7 +62,7 @@ class Result:
                 "due_ns": sent_ns,
                 "sent_ns": sent_ns,
                 "end_ns": max([sent_ns, *event_ns]),
-                "error": error and error[:MAX_ERROR_CHARS],
+                "error": error and Secrets().blank(error)[:MAX_ERROR_CHARS],
                 "streamed": ttft_s is not None,
                 "max_tokens": self.point.output_tokens,
                 "input_tokens": whole(input_tokens),

@@ -1,6 +1,7 @@
 """Recognise result files by their content, and store them as a run."""
 
 import math
+import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
@@ -12,6 +13,7 @@ from enginelab.common.rows import read_json_rows
 from enginelab.common.text import count, strip_controls
 from enginelab.store.directory import RunDirectory
 from enginelab.store.importers import aiperf, bench_serving, guidellm
+from enginelab.store.importers.grouping import Entry, separate_arms, separate_lengths
 from enginelab.store.importers.result import Result
 from enginelab.store.records import Launch, Manifest, PlannedCell, TrialMetadata, now
 from enginelab.store.trial import Trial, request_table
@@ -47,22 +49,25 @@ def import_results(files: Sequence[Path], out: Path, arms: Sequence[str]) -> Ite
     if len(arms) not in (0, 1, len(files)):
         raise InputError(f"give --arm once, or once for each of the {len(files)} files")
     directory = RunDirectory(out)
-    if directory.holds_run():
-        raise InputError(
-            f"{out} already holds a run; import into a new directory, and `report` the two together"
-        )
+    _refuse_a_run(directory)
     names = [strip_controls(name) for name in arms] * (len(files) // max(1, len(arms))) or _names(files)
-    found = [
-        (name, path, result) for name, path in zip(names, files, strict=True) for result in read_file(path)
+    entries = [
+        Entry(name, path, result)
+        for name, path in zip(names, files, strict=True)
+        for result in read_file(path)
     ]
-    found = [each for each in found if not _folded_into_summary(each[2], [other for *_, other in found])]
-    for index, (_, path, result) in enumerate(found):
-        if twin := next((other for _, other, earlier in found[:index] if earlier == result), None):
-            raise InputError(f"{path} repeats a result in {twin}, which would count twice")
-    manifest = Manifest(origin="imported", parameters={}, arms={}, cells=[], forces_length=True)
+    results = [entry.result for entry in entries]
+    entries = [entry for entry in entries if not _folded_into_summary(entry.result, results)]
+    for index, entry in enumerate(entries):
+        if twin := next((earlier for earlier in entries[:index] if earlier.result == entry.result), None):
+            raise InputError(f"{entry.path} repeats a result in {twin.path}, which would count twice")
+    separate_lengths(entries)
+    separate_arms(entries, named_by_user=bool(arms))
+    manifest = Manifest(id=uuid.uuid4().hex, origin="imported", parameters={}, arms={}, cells=[])
     manifest.enginelab, manifest.created, manifest.title = version("enginelab"), now(), out.absolute().name
     launches, trials, repeats = [], [], Counter[str]()
-    for number, (arm, path, result) in enumerate(found):
+    for number, entry in enumerate(entries):
+        arm, path, result = entry.arm, entry.path, entry.result
         cell = PlannedCell.of(arm, result.point)
         settings = {"model": result.model, "engine": result.engine}
         manifest.arms.setdefault(arm, {}).update(
@@ -75,6 +80,7 @@ def import_results(files: Sequence[Path], out: Path, arms: Sequence[str]) -> Ite
         meta = TrialMetadata(
             cell=cell.cell, arm=arm, repeat=repeats[cell.cell], launch=launch.id, started=result.started
         )
+        meta.run, meta.forced = manifest.id, result.forced
         if not result.rows:
             meta.summary = result.summary
         elif not result.sends_known:
@@ -83,15 +89,25 @@ def import_results(files: Sequence[Path], out: Path, arms: Sequence[str]) -> Ite
         trials.append(Trial(meta, request_table(result.rows, result.event_ns)))
         repeats[cell.cell] += 1
     with directory.locked():
+        _refuse_a_run(directory)  # again, now that nobody else writes
         for launch in launches:
             directory.write_launch(launch)
         for trial in trials:
             directory.write_trial(trial)
         directory.write_manifest(manifest)
-    for arm, _, result in found:
+    for arm, result in ((entry.arm, entry.result) for entry in entries):
         held = count(len(result.rows), "request") if result.rows else "a summary"
         yield strip_controls(f"{arm}: {result.tool}, {result.point}, {held}")
     yield f"Run: {out}"
+
+
+def _refuse_a_run(directory: RunDirectory) -> None:
+    directory.refuse_stray_trials()
+    if directory.holds_run():
+        raise InputError(
+            f"{directory.path} already holds a run; "
+            "import into a new directory, and `report` the two together"
+        )
 
 
 def _names(files: Sequence[Path]) -> list[str]:

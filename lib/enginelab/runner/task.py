@@ -1,0 +1,25 @@
+"""One trial that is to be measured."""
+
+from dataclasses import dataclass
+
+from enginelab.study.point import Point
+
+
+@dataclass(frozen=True)
+class Task:
+    arm: str
+    point: Point
+    repeat: int
+
+    @property
+    def cell(self) -> str:
+        return self.point.cell_of(self.arm)
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A task, with what its trial shares with the other arms' trials."""
+
+    task: Task
+    first_prompt: int
+    stagger_s: float

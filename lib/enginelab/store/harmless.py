@@ -1,0 +1,174 @@
+"""What is known to be harmless in a setting, a command or a message. Everything else is hidden."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+from typing import Any
+from urllib.parse import urlsplit
+
+from enginelab.common.secrets import BLANK
+from enginelab.engines import ENGINES
+from enginelab.store.records import SERVER_CHANGED
+
+# Keys whose values come from our own vocabulary, or are labels that the user chose for the report.
+_SHOWN_KEYS = {
+    *("notebook", "name", "baseline", "engine", "api", "runtime", "dtype", "quantization", "kv_dtype"),
+    *(
+        "kv_offload_backend",
+        "method",
+        "arrival",
+        "format",
+        "plan_gpu",
+        "api_key_env",
+        "without_flags",
+        "load",
+    ),
+}
+_MODEL_KEYS = {"model", "gguf", "tokenizer"}
+_OPEN_KEYS = {"env", "headers", "extra_body"}  # whose inner keys are the user's too
+_COMMON_WORDS = {
+    *("true", "false", "on", "off", "auto", "none", "default", "required", "low", "medium", "high", "local"),
+    *("bfloat16", "float16", "float32", "bf16", "f16", "f32", "layer", "row", "tensor", "python", "python3"),
+    *("flashinfer", "flash_attn", "fa3", "triton", "turbomind", "pytorch", "fcfs", "priority", "lpm"),
+    *(word for engine in ENGINES.values() for word in engine.program),
+    *(str(word) for engine in ENGINES.values() for words in engine.settings.values() for word in words or ()),
+}
+_NUMBER = re.compile(r"-?\d{1,7}(\.\d{1,7})?([eE]-?\d\d?)?[kKMG]?(,\d{1,7}){0,63}")
+_FLAG = re.compile(r"--?[a-z][a-z0-9]{0,15}([-_.][a-z0-9]{1,16}){0,8}")
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9]{0,23}([-_][A-Za-z0-9]{1,23}){0,9}|\d{1,7}")
+_HUB_NAME = re.compile(r"[\w-][\w.-]*(/[\w.-]+)?(/[\w./-]+\.gguf)?(:[\w.-]+)?")
+_PATH = re.compile(r"""(?<![\w.~/-])~?/[^:"',]*""")
+_OUR_FOLDERS = re.compile(
+    r"/((engines|state|gguf|images)/[a-z0-9.-]+-?[\w.-]*(/bin)?(/[\w.-]+)?|models--[\w./-]+)$"
+)
+_IMAGES = {engine.image.name.rpartition(":")[0] for engine in ENGINES.values() if engine.image}
+# The start of a message up to where a server, a program or the system is quoted.
+_OWN_WORDS = re.compile(
+    r"HTTP \d+|no token for [\d.]+ s|cannot (connect|download|pull|run|install)|unreadable event"
+    r"|the (connection broke|stream ended)( after \d+ events)?|the reply was empty|the server reported"
+    rf"|{SERVER_CHANGED}|the (engine|server) (ran|needs|could|refused|found|filled|does|hung|crashed)\b"
+    r"((?!; its log ends).)*"
+)
+# The parts of our notes that quote the user or a server.
+_QUOTED = re.compile(
+    r"“[^”]*”|(?<=answers to ).*|(?<= tokens \().*(?=\)$)|(?<=no tokenizer \().*(?=\)\.$)", re.S
+)
+
+
+class Hider:
+    """Equal values get the same alias, so that a comparison still shows what differs."""
+
+    def __init__(self) -> None:
+        self._aliases: dict[str, str] = {}
+
+    def hide(self, value: str) -> str:
+        return self._aliases.setdefault(value, f"hidden-{len(self._aliases) + 1}")
+
+    def settings(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """A study's keys, or an arm's."""
+        return {key: self._setting(key, value) for key, value in settings.items() if key != "out"}
+
+    def _setting(self, key: str, value: Any) -> Any:
+        if key == "arms":
+            return {name: self.settings(arm) for name, arm in value.items()}
+        if key in _OPEN_KEYS:
+            return self._open(value)
+        if isinstance(value, dict):
+            return self.settings(value)
+        if isinstance(value, list):
+            return [self._setting(key, each) for each in value]
+        if not isinstance(value, str) or key in _SHOWN_KEYS:
+            return value
+        if key in _MODEL_KEYS:
+            return self.model(value)
+        if key == "url":
+            parts = urlsplit(value if "://" in value else f"http://{value}")
+            is_here = parts.hostname in ("localhost", "127.0.0.1", "::1")
+            is_plain = re.fullmatch(r"(/v\d+)?(/chat)?(/completions)?/?", parts.path) and not parts.query
+            return value if is_here and is_plain else f"{parts.scheme}://{self.hide(value)}"
+        if key == "revision" and re.fullmatch(r"[0-9a-f]{7,40}|main|v?[\d.]+", value):
+            return value
+        return self.image(value) if key == "image" else self._word(value)
+
+    def _open(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {
+                key if _NAME.fullmatch(key) else self.hide(key): self._open(each)
+                for key, each in value.items()
+            }
+        if isinstance(value, list):
+            return list(map(self._open, value))
+        is_plain = value is None or isinstance(value, bool | float) or _is_plain(str(value))
+        return value if is_plain else self.hide(str(value))
+
+    def _word(self, word: str) -> str:
+        flag, equals, value = word.partition("=")
+        if _FLAG.fullmatch(flag):
+            return flag + equals + (value if _is_plain(value) else self.hide(value))
+        return word if _is_plain(word) else self.hide(word)
+
+    def model(self, name: str) -> str:
+        """A name on the Hub or at a server stays. Of a path, only the last part does."""
+        if _HUB_NAME.fullmatch(name):
+            return name
+        last = PurePosixPath(name).name
+        return (
+            f"/{self.hide(name)}/{last}"
+            if re.fullmatch(r"[\w.-]+", last) and "://" not in name
+            else self.hide(name)
+        )
+
+    def image(self, name: str) -> str:
+        repository, _, tag = name.rpartition(":")
+        is_official = {repository, f"docker.io/{repository}"} & _IMAGES and re.fullmatch(r"[\w.-]+", tag)
+        return name if is_official else self.hide(name)
+
+    def command(self, command: str, arm: Mapping[str, Any]) -> str:
+        """Each word is either ours or from the arm's settings. Ours keep no path of the machine."""
+        given = [*arm.get("executable", ()), *arm.get("args", ())]
+        shown = {word: self._word(word) for word in given}
+        if image := arm.get("image"):
+            shown[image] = self.image(image)
+        models = [arm.get("model"), arm.get("gguf"), (arm.get("speculation") or {}).get("model")]
+        shown |= {name: self.model(name) for name in models if name}
+        try:
+            words = shlex.split(command, comments=True)
+        except ValueError:
+            return self.hide(command)
+        for word in [word for word in words if word not in shown]:
+            name, equals, value = word.partition("=")
+            if equals and name.removeprefix("APPTAINERENV_") in arm.get("env", {}):
+                shown[word] = f"{name}={self._open(value)}"
+            else:  # with a secret blanked in it, a word of the user's may no longer match
+                shown[word] = self.hide(word) if BLANK in word else _PATH.sub(self._path, word)
+        return " ".join(_typed(shown[word]) for word in words)
+
+    def _path(self, found: re.Match[str]) -> str:
+        ours = _OUR_FOLDERS.search(found[0])
+        return (
+            f"/CACHE{ours[0]}"
+            if ours and re.search("/enginelab/|/models--", found[0])
+            else self.hide(found[0])
+        )
+
+
+def _is_plain(word: str) -> bool:
+    return not word or word.lower() in _COMMON_WORDS or bool(_NUMBER.fullmatch(word))
+
+
+def _typed(word: str) -> str:
+    name, equals, value = word.partition("=")
+    if equals and re.fullmatch(r"\w+", name):
+        return f"{name}={shlex.quote(value)}"
+    return word if word in ("&&", ">") else shlex.quote(word)
+
+
+def message(text: str) -> str:
+    """An error, without whatever it quotes."""
+    own = _OWN_WORDS.match(text)
+    return text if own and own[0] == text else f"{own[0] if own else 'it failed'} (the details are hidden)"
+
+
+def note(text: str) -> str:
+    return _QUOTED.sub("(hidden)", text).replace("((hidden))", "(hidden)")
