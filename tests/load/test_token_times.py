@@ -48,6 +48,7 @@ SUPPORTED = {
     "only the first has text": (each(TIMES_MS[:1]) + each(TIMES_MS[1:], tokens=0), {}),
     "no events for the last tokens": (each(TIMES_MS[:5]), {}),
     "no events for some in the middle": (each(TIMES_MS[:10] + TIMES_MS[30:]), {}),
+    "no events in the middle, nor at the end": (each(TIMES_MS[:8] + TIMES_MS[26:32]), {}),
     "empty tokens at the start": (each(TIMES_MS[:10], tokens=0) + each(TIMES_MS[10:]), {}),
     "empty keep-alives": (
         each(range(10, 200, 10), tokens=0) + each(TIMES_MS) + [said(1200, 0)],

@@ -120,6 +120,7 @@ def test_parquet_may_hold_its_images(tmp_path):
         ("a.csv", "prompt,tools\nHi,[oops\n", "`tools` must be a list of objects"),
         ("a.txt", '{"text": "a"\n{"text": "b"}', "not valid JSON"),
         ("a.jsonl", '{"url": "/v1/embeddings", "body": {"input": "a"}}', "not /v1/embeddings"),
+        ("a.jsonl", '{"conversations": [{"from": "human.", "value": "a"}]}', "is not a role"),
         ("a.parquet", "PAR1 cut short", "not a whole Parquet file"),
     ],
 )

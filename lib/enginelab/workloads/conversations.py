@@ -1,6 +1,7 @@
 """Chat messages and ShareGPT conversations, as the messages that a request sends."""
 
 import json
+import re
 from typing import Any
 
 from enginelab.common.errors import InputError
@@ -24,7 +25,9 @@ def read_turns(turns: Any) -> list[Json]:
         has_content = isinstance(turn.get("content"), str | list) or "tool_calls" in turn
         if not isinstance(turn.get("role"), str) or not has_content:
             raise InputError("every message needs `role` and `content`")
-        messages.append(turn | {"role": _ROLES.get(turn["role"].lower(), turn["role"].lower())})
+        if not re.fullmatch(r"[a-z_-]+", role := turn["role"].strip().lower()):
+            raise InputError(f"{role!r:.40} is not a role such as system, user or assistant")
+        messages.append(turn | {"role": _ROLES.get(role, role)})
     return messages
 
 

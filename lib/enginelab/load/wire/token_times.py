@@ -43,18 +43,20 @@ def fit(reply: Reply, text: str, tokens: int, count_tokens: Callable[[str], int]
     lacking = tokens - unstreamed - (most if events == 1 < least else least)
     silent_ns = list(reply.blank_ns[: max(0, lacking)])
     lacking -= len(silent_ns)
-    # Some servers send no event for a token without text. Then only a late finish shows that they came.
     last_ns = max([reply.event_ns[-1], *silent_ns[-1:]])
     step_ns = _step_ns(reply.event_ns) * events / least
+    # Some servers send no event for a token without text. In mid-stream that leaves a gap, and it is timed
+    # with the rest. At the end, only a late finish shows that it came.
+    by_time = 1 + (last_ns - reply.event_ns[0]) / step_ns if step_ns and events > 3 else 0
     tail_ns = (reply.finish_ns or last_ns) - last_ns
-    if lacking > 0 and (0.5 <= tail_ns / (lacking * step_ns) <= 4 if step_ns else tail_ns > 1e6 * lacking):
+    at_the_end = max(1, min(lacking, tokens - unstreamed - by_time))
+    is_tail = at_the_end / 2 <= tail_ns / step_ns <= 4 * lacking if step_ns else tail_ns > 1e6 * lacking
+    if lacking > 0 and is_tail:
         silent_ns.append(last_ns + tail_ns)
         lacking = 0
     leading = min(reply.leading_blanks, max(0, lacking))
     visible = tokens - unstreamed - leading
-    # Tokens without events in mid-stream leave gaps, and are timed with the rest.
-    by_time = 1 + (last_ns - reply.event_ns[0]) / step_ns if step_ns else 0
-    explained = max(most + len(silent_ns), by_time if events > 3 else 0)
+    explained = max(most + len(silent_ns), by_time)
     with_text = least if silent_ns and not lacking else visible - len(silent_ns)
     first = min(_first_tokens(text, reply.first_chars, with_text), with_text - events + 1)
     # The split is only an estimate, which is too rough if it leaves few tokens to time.
