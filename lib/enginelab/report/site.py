@@ -37,7 +37,7 @@ def publish_runs(paths: list[Path], site: Path, own: Path | None = None, *, keep
                     own=own,
                 )
             else:
-                pages.append(rebuild(copies, site / _page_name(path), own))
+                pages.append(rebuild(copies, site / _page_name(copies[0]), own))
     write_index(site)
     return [*pages, site / "index.html"]
 

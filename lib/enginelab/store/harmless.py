@@ -119,6 +119,10 @@ class Hider:
             else self.hide(name)
         )
 
+    def title(self, title: str) -> str:
+        """It is written for readers, but may have been taken from a path or an address."""
+        return re.sub(r"(?<!\S)(~?/|\w+://)\S+", lambda found: self.model(found[0]), title)
+
     def image(self, name: str) -> str:
         repository, _, tag = name.rpartition(":")
         is_official = {repository, f"docker.io/{repository}"} & _IMAGES and re.fullmatch(r"[\w.-]+", tag)

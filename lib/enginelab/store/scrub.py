@@ -15,10 +15,10 @@ from enginelab.store.trial import Trial
 HIDDEN_NOTE = (
     "This page shows only what is known to be harmless. It hides addresses, host names, paths, logs, "
     "replies, the details of errors, and text in `args`, `env`, `executable`, `headers` and `extra_body`. "
-    "Equal values have the same alias, such as hidden-1. `enginelab publish --keep-private` shows them."
+    "Equal values have the same alias, such as hidden-1."
 )
 _OF_MANIFEST = {
-    *("format_version", "id", "origin", "enginelab", "created", "resumed", "title", "seed", "repeats"),
+    *("format_version", "id", "origin", "enginelab", "created", "resumed", "seed", "repeats"),
     *("forces_length", "machine", "cells", "cluster_hardware"),
 }
 _OF_LAUNCH = {
@@ -40,6 +40,7 @@ def scrubbed_copy(source: Path, target: Path, hider: Hider) -> None:
         copy.write_launch(_launch(launch.blanked(secrets), manifest, hider, launch.id in measured))
     damage = [f"A stored file {why}." for why in original.left_out.values()]
     shown = manifest.model_dump(include=_OF_MANIFEST) | {
+        "title": hider.title(manifest.title),
         "parameters": hider.settings(manifest.parameters),
         "arms": {name: hider.settings(arm) for name, arm in manifest.arms.items()},
         "conditions": hider.settings(manifest.conditions),
