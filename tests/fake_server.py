@@ -17,6 +17,9 @@ from aiohttp import web
 WORDS = "amber birch cedar dune élan fern grove heath inlet juniper kelp larch moss".split()  # noqa: SIM905
 ARRIVED_NS, MAX_TOKENS = web.RequestKey("arrived_ns", int), web.RequestKey("max_tokens", int)
 ANSWERS = {"The capital": " Paris.", "Monday,": " Friday,", "1, 2,": " 7, 8,"}
+TRITON_VLLM_INPUTS = {"text_input", "stream", "sampling_parameters", "exclude_input_in_output"}
+TRITON_VLLM_INPUTS |= {"return_num_input_tokens", "return_num_output_tokens"}
+VLLM_SAMPLING = {"max_tokens", "min_tokens", "temperature", "top_p", "top_k", "seed", "stop", "ignore_eos"}
 
 
 @dataclass
@@ -39,6 +42,8 @@ class Fake:
     root: str | None = None  # what is behind the model's name, as the list of models has it
     fingerprint: str | None = None
     refuses: tuple = ()  # body fields
+    knows: tuple = ()  # if given, any other body field is refused
+    triton_backend: str = "tensorrt-llm"  # or vllm
     refuse_every: int | None = None
     refusal: tuple = (429, "slow down")
     key: str | None = None
@@ -103,6 +108,8 @@ class Fake:
             return 404, "no such model"
         if unknown := body.keys() & set(self.refuses):
             return 422, f"unknown field {unknown}"
+        if self.knows and (unknown := body.keys() - set(self.knows)):
+            return 400, f"Extra inputs are not permitted: {unknown}"
         return self.refusal if self.refuse_every and len(self.seen) % self.refuse_every == 0 else None
 
     def _cached(self, words):
@@ -222,11 +229,22 @@ class Fake:
         return await self._stream(request, [(event, True) for event in events])
 
     async def _triton(self, request):
+        """Fields that are not the model's inputs become request parameters, which must be scalars."""
         body = await request.json()
-        pieces = self._pieces(body["text_input"], body["max_tokens"])
-        return await self._stream(
-            request, [({"model_name": "m", "text_output": text}, True) for text in pieces]
-        )
+        self.seen.append((body, dict(request.headers)))
+        if any(isinstance(value, list | dict) for name, value in body.items() if name != "parameters"):
+            return web.json_response({"error": "parameter has invalid type"}, status=400)
+        sampling, counts = body, {}
+        if self.triton_backend == "vllm":  # src/utils/request.py in vllm_backend
+            loose = {name: value for name, value in body.items() if name not in TRITON_VLLM_INPUTS}
+            sampling = json.loads(body.get("sampling_parameters", "null")) or loose
+            if unknown := sampling.keys() - VLLM_SAMPLING:
+                return web.json_response({"error": f"Unexpected keyword argument {unknown}"}, status=500)
+            counts = {"num_input_tokens": len(body["text_input"].split()), "num_output_tokens": 1}
+            counts = {name: value for name, value in counts.items() if body.get(f"return_{name}")}
+        pieces = self._pieces(body["text_input"], sampling["max_tokens"])
+        events = [({"model_name": "m", "text_output": text} | counts, True) for text in pieces]
+        return await self._stream(request, events)
 
 
 def shared_length(one, other):

@@ -118,7 +118,7 @@ def test_an_arm_that_cannot_fit_is_warned_of():
 def test_a_dry_run_is_valid_shell(name):
     text = describe(load_study(name, {}))
     subprocess.run(["sh", "-n"], input=text, text=True, check=True)
-    assert ("GPU hours" in text) == (not name.startswith("cpu-") or "agents" in name)
+    assert ("GPU hours" in text) == (not name.startswith("cpu-") and name != "tgi-vision")
 
 
 def test_a_dry_run_needs_nothing_and_shows_no_secret(tmp_path):

@@ -47,9 +47,11 @@ def test_the_quick_starts_three_engines_do_equal_work(out):
 
 def test_the_planner_matches_llamacpps_own_log(out, tokenizer):
     study = load_study(None, {"arms": {"a": {"engine": "llama.cpp", "args": ["-lv", "4"]}}, "out": str(out)})
-    prepared = make_ready(study, ["a"], Demand(56), {}, print).prepared["a"]
+    prepared = make_ready(study, ["a"], Demand(56), {}, {}, print).prepared["a"]
     workload = Workload(study, 1, tokenizer, Sources.read(study))
-    with ArmSession(study, "a", workload, prepared, RunDirectory(out), print, thorough=False) as session:
+    with ArmSession(
+        study, "a", workload, prepared, RunDirectory(out), print, thorough=False, facts={}
+    ) as session:
         text = "The 3 ferries, «née» 2024!"
         assert web.call(session.start().url + "/tokenize", {"content": text}).json()[
             "tokens"

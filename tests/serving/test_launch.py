@@ -121,8 +121,10 @@ def test_an_older_driver_gets_a_way_out_for_each_arm(nvml):
     )
     vllm, sglang, tgi = (set_up(parsed, name) for name in parsed.arms)
     assert vllm.env == {"VLLM_ENABLE_CUDA_COMPATIBILITY": "1"}
-    assert "built for CUDA 12" in sglang.driver_problem
+    assert (sglang.problem, "compatibility mode" in sglang.notes[0]) == (None, True)
     assert [finding.level for finding in checks.check_gpus(tgi)] == ["ok"]
+    nvml.driver = "525.60"
+    assert "built for CUDA 12" in set_up(parsed, "sglang").problem
 
 
 @pytest.mark.parametrize(

@@ -33,8 +33,8 @@ def config(shared_data):
         ("Llama-3.1-8B", 8.03, 131_072, 0),
         ("Llama-3.1-70B", 70.55, 327_680, 0),
         ("Qwen3.5-27B", 26.90, 65_536, 149.625),  # ggml-org/llama.cpp#23792: 448.88 MiB for three
-        ("Qwen3.6-27B-NVFP4", 26.90, 65_536, 149.625),
-        ("Gemma-4-31B-IT-NVFP4", 30.70, 81_920, 800),
+        ("Qwen3.6-27B-NVFP4", 26.90, 32_768, 149.625),  # these two declare an FP8 cache
+        ("Gemma-4-31B-IT-NVFP4", 30.70, 40_960, 400),
         ("Qwen3-30B-A3B", 30.53, 98_304, 0),
         ("DeepSeek-V3", 671.03, 70_272, 0),
         ("gpt-oss-20b", 20.91, 24_576, 3),
@@ -150,13 +150,18 @@ def test_why_not_fit():
         ("NVIDIA A100-SXM4-40GB", 40960, "a100-40-sxm"),
         ("NVIDIA A100 80GB PCIe", 81920, "a100-80-pcie"),
         ("NVIDIA H200", 143771, "h200"),
+        ("NVIDIA GeForce RTX 4090", 24564, "rtx-4090"),
+        ("NVIDIA L40S", 46068, "l40s"),
+        ("NVIDIA L40", 46068, None),
         ("NVIDIA H200 NVL", 143771, None),
         ("NVIDIA GH200 144G HBM3e", 146831, None),
         ("NVIDIA A100-SXM4-80GB MIG 3g.40gb", 40192, None),
     ],
 )
 def test_identify_gpu(nvml_name, mib, name):
-    assert sizing.identify_gpu(nvml_name, mib * MIB) == sizing.GPUS.get(name)
+    card = sizing.identify_gpu(nvml_name, mib * MIB)
+    assert (card.name, card.bandwidth_gb_per_s is None) == (name or nvml_name, name is None)
+    assert card.memory_bytes / MIB == pytest.approx(mib - 512, abs=60)
 
 
 def test_nothing_heavy_is_imported():

@@ -60,9 +60,13 @@ def caveats(run: Results) -> list[str]:
     for name, arm in run.arms.items():
         for note in arm.notes:
             notes.setdefault(note, []).append(name)
-        kv_dtype = arm.settings.kv_dtype
+        kv_dtype, memory = arm.settings.kv_dtype, arm.latest.memory
+        if not kv_dtype and memory and memory.kv_bits < 16:  # the checkpoint asked for it
+            kv_dtype = f"{memory.kv_bits:g} bits"
         if served := arm.latest.format:
-            formats.setdefault(f"{served}{f' with a {kv_dtype} cache' if kv_dtype else ''}", []).append(name)
+            formats.setdefault(f"{served}{f' with its cache in {kv_dtype}' if kv_dtype else ''}", []).append(
+                name
+            )
     lines += [f"{join(arms)}: {note}." for note, arms in notes.items()]
     if len(formats) > 1:
         each = "; ".join(f"{served} for {join(arms)}" for served, arms in formats.items())

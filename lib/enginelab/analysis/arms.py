@@ -1,7 +1,7 @@
 """What each arm was, from the study and from its launches."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from enginelab import sizing
@@ -72,11 +72,19 @@ class ArmRecord:
             return None
         options = settings.model_dump(include={"kv_dtype", "dtype", "memory_share", "quantization"})
         try:
-            return sizing.deploy(
+            deployment = sizing.deploy(
                 launch.config, self.gpu, tp=self.gpu_count, gguf_bytes=launch.gguf_bytes, **options
             )
         except LabError:
             return None
+        return replace(
+            deployment, **launch.memory.model_dump(exclude={"cache_tokens"}) if launch.memory else {}
+        )
+
+    def logged(self, name: str) -> int | None:
+        """A number that the engine logged about itself."""
+        text = self.latest.log_facts.get(name, "").replace(",", "")
+        return int(text) if text.isdecimal() else None
 
 
 def _cards(launch: Launch) -> list[Gpu]:

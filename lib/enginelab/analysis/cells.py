@@ -153,6 +153,8 @@ def _hold_against_hardware(cell: Cell, point: Point, arm: ArmRecord) -> None:
     lengths = [row.get(f"{side}_tokens_mean", math.nan) for side in ("input", "output")]
     if point.axis == "request_rate" or math.isnan(sum(lengths)) or not (deployment := arm.deployment()):
         return
+    if not deployment.gpu.bandwidth_gb_per_s:
+        return
     # Where the server does not say what it reused, as much as it could have.
     shares = (row.get(name, 0) for name in ("cached_share", "ideal_cached_share"))
     cached_share = next((share for share in shares if not math.isnan(share)), 0)

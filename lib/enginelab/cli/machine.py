@@ -22,16 +22,18 @@ def doctor(
     """Check this machine, and each arm of a study, without pulling or launching anything."""
     from enginelab.runner.doctor import arm_findings, machine_findings, timing_findings
     from enginelab.runner.kinds import scheduler_for
+    from enginelab.serving.disk import Downloads
     from enginelab.serving.runtimes import gpus
     from enginelab.study.schema import Study
 
-    name = study or ("h100-quick" if gpus.detect() else resources.QUICK_START)
+    name = study or ("h100-quick" if gpus.visible() else resources.QUICK_START)
     parsed = Study.parse(read_study(name, assignments))
     scheduler_for(parsed)
     failed = _show("This machine", machine_findings())
     _show("Load that it can time accurately", timing_findings())
+    downloads = Downloads()
     for arm in parsed.arms:
-        failed |= _show(f"{name}: {arm}", arm_findings(parsed, arm))
+        failed |= _show(f"{name}: {arm}", arm_findings(parsed, arm, downloads))
     raise typer.Exit(failed)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -13,16 +14,22 @@ from enginelab.serving.weights.config import ModelConfig, NoConfigError, read_co
 
 def plan(
     model: Annotated[str, typer.Option("--model", "-m", help="A Hub id, a folder or a config.json.")],
-    gpu: Annotated[str, typer.Option(help="Such as a100-80-sxm, h100-sxm, h100-nvl or h200.")],
+    gpu: Annotated[
+        str, typer.Option(help="Such as h100-sxm, l40s or rtx-4090, or any card's figures: '48GB, 768GB/s'.")
+    ],
     context: Annotated[str, typer.Option(metavar="N", help="Tokens in a sequence, such as 8192 or 128k.")],
     tp: Annotated[str, typer.Option(metavar="N", help="GPUs that share the model.")] = "1",
     quantization: Annotated[
         str | None, typer.Option(help="fp8, awq, gptq, nvfp4 or a GGUF type. Default: as stored.")
     ] = None,
-    kv_dtype: Annotated[str | None, typer.Option(help="fp8, int8, q8_0 or q4_0. Default: 16 bits.")] = None,
+    kv_dtype: Annotated[str | None, typer.Option(help="fp8, int8, q8_0 or q4_0. Default: as stored.")] = None,
     concurrency: Annotated[str | None, typer.Option(metavar="N", help="Users, for speed figures.")] = None,
     input_tokens: Annotated[str | None, typer.Option(metavar="N", help="In each prompt.")] = None,
     output_tokens: Annotated[str | None, typer.Option(metavar="N", help="In each reply.")] = None,
+    engine: Annotated[str | None, typer.Option(help="Default: vllm, or llama.cpp for a GGUF type.")] = None,
+    users: Annotated[
+        str, typer.Option(metavar="N", help="Agents wanted, which sizes SGLang's pool of states.")
+    ] = "30",
     figure: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw users against context, as PNG.")
     ] = None,
@@ -30,7 +37,12 @@ def plan(
 ) -> None:
     """Work out memory and speed from arithmetic alone, with no GPU."""
     from enginelab import sizing
+    from enginelab.engines import planned_engine
+    from enginelab.engines.settings import LaunchSettings
+    from enginelab.serving.memory_plan import Need, plan_memory
     from enginelab.sizing.plan import Plan
+    from enginelab.study.sessions import Sessions
+    from enginelab.workloads.agents import typical_session
 
     card, tokens, gpus = sizing.find_gpu(gpu), _count("--context", context), _count("--tp", tp)
     flags = {"--concurrency": concurrency, "--input-tokens": input_tokens, "--output-tokens": output_tokens}
@@ -41,34 +53,39 @@ def plan(
     if (needed := sum(counts[1:])) > tokens:
         raise InputError(f"input plus output is {needed:,} tokens, more than the context of {tokens:,}")
     found = _config(model, quantization)
-    deployment = sizing.deploy(
+    deploy = partial(
+        sizing.deploy,
         found.config,
         card,
         tp=gpus,
         quantization=quantization,
-        kv_dtype=kv_dtype,
         checkpoint_bytes=found.checkpoint_bytes,
     )
+    chosen = planned_engine(engine, gguf=deploy().gguf)
+    deployment = deploy(kv_dtype=kv_dtype or chosen.memory.default_kv_dtype)
+    session, wanted = typical_session(Sessions(), tokens), load.users if load else _count("--users", users)
+    need = Need(2 * wanted, tokens, wanted) if session and not load else Need(wanted, tokens)
+    deployment = plan_memory(chosen, LaunchSettings(), deployment, need).deployment or deployment
     if figure:
         from enginelab.report.fit_figure import fit_figure, usual_formats
 
-        drawn = fit_figure(usual_formats(found.config, card.name, gpus), tokens, load.users if load else None)
+        drawn = fit_figure(usual_formats(found.config, card, gpus), tokens, load.users if load else None)
         try:
             drawn.savefig(figure, dpi=150)
         except (OSError, ValueError) as fault:
             raise InputError(f"cannot write {figure}: {fault}") from None
-    answer = Plan(deployment, tokens, load)
+    answer = Plan(deployment, tokens, load, session, chosen.name)
     print(json.dumps(answer.values(), indent=2) if as_json else answer.text())
 
 
 def _config(model: str, quantization: str | None) -> ModelConfig:
-    from enginelab.serving.weights.config import is_named_as_quantized, known_config
+    from enginelab.serving.weights.config import format_in_name, known_config
 
     try:
         return read_config(model)
     except NoConfigError as fault:
         # A bundled shape is of the 16-bit model, so it cannot say how another edition is stored.
-        if not (shape := known_config(model)) or (is_named_as_quantized(model) and not quantization):
+        if not (shape := known_config(model)) or (format_in_name(model) and not quantization):
             raise
         print(f"Using the bundled shape of a model of that name, since {fault}.", file=sys.stderr)
         return ModelConfig(shape, None)

@@ -1,6 +1,7 @@
 """The engines, each described by one module. Other code asks an `Engine` what it can do, never its name."""
 
-from enginelab.common.text import join
+from enginelab.common.errors import InputError
+from enginelab.common.text import join, unknown
 from enginelab.engines import llamacpp, lmdeploy, ollama, sglang, tensorrt_llm, tgi, transformers, vllm
 from enginelab.engines.base import Engine
 from enginelab.engines.settings import LaunchSettings
@@ -12,6 +13,18 @@ _TRANSLATED = sorted({setting for engine in ENGINES.values() for setting in engi
 
 def canonical_name(name: str) -> str:
     return next((engine.name for engine in ENGINES.values() if name in engine.aliases), name)
+
+
+def planned_engine(name: str | None, *, gguf: bool) -> Engine:
+    """The engine that arithmetic assumes: the named one, or else the first that serves the format."""
+    able = [engine for engine in ENGINES.values() if engine.reads_gguf == gguf]
+    if name is None:
+        return able[0]
+    if not (engine := ENGINES.get(canonical_name(name.strip().lower()))):
+        raise InputError(unknown("engine", name, ENGINES))
+    if engine not in able:
+        raise InputError(f"{engine.name} {'serves no' if gguf else 'needs a'} GGUF type as the quantization")
+    return engine
 
 
 def check_settings(engine: Engine, arm: LaunchSettings) -> None:

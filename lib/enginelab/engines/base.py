@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from enginelab.engines.settings import LaunchSettings
 
@@ -35,6 +35,9 @@ class ServerConfig:
     users: int  # the most that the study sends at once
     has_images: bool
     has_sessions: bool
+    memory_setting: float | None  # the arm's share of the GPU, in the engine's own terms
+    pooled_states: int  # for a hybrid model, where the engine keeps them in a fixed pool
+    equal_memory: bool  # False for an arm that resumes with the first release's defaults
 
     @property
     def slot_tokens(self) -> int:
@@ -56,6 +59,7 @@ class Command:
     files: dict[Path, str] = field(default_factory=dict)
     then: str = ""  # a step that enginelab takes through the API, as a user would type it
     notes: list[str] = field(default_factory=list)  # what a reader of the results should know
+    optional_flags: tuple[str, ...] = ()  # left out for a release whose help lacks them
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,23 @@ class Image:
     entrypoint_words: int  # how much of the program the image supplies itself
     # What turns on its forward-compatibility libraries; None if it has none.
     compatibility_env: Mapping[str, str] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemoryRules:
+    """How an engine divides a GPU's memory. `serving/memory_plan.py` does the arithmetic."""
+
+    # What its own setting is a share of: the whole GPU, or what the loaded model leaves free.
+    setting_covers: Literal["everything", "weights and cache", "free memory"] = "everything"
+    setting_scale: float = 1  # that the engine multiplies its setting by
+    states_a_request: int = 1  # copies of a hybrid model's recurrent state, with a prefix cache
+    pools_states: bool = False  # in a pool that is fixed at the start, apart from the cache
+    follows_checkpoint: bool = False  # its cache takes the format that the checkpoint declares
+    offloads_to_shm: bool = False  # its own host cache is a file in /dev/shm
+
+    @property
+    def default_kv_dtype(self) -> str:
+        return "auto" if self.follows_checkpoint else "bfloat16"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +106,9 @@ class Engine:
     quantizes_to_fp8: bool = False  # as it loads; otherwise the checkpoint must be quantized already
     reads_gguf: bool = False  # it serves a GGUF file, not a safetensors checkpoint
     has_slots: bool = False  # it reserves a fixed cache for each sequence when it starts
+    most_sequences: int = 1 << 24
+    memory: MemoryRules = MemoryRules()
+    converts_dtype: bool = True  # otherwise it computes in the checkpoint's own
     single_gpu: bool = False
     api_key_variable: str | None = None
     variables: tuple[str, ...] = ()  # how the names start of the environment variables that change it
@@ -98,5 +122,6 @@ class Engine:
 
     metrics_path: str = "/metrics"
     metrics: Mapping[str, str] = field(default_factory=dict)  # common name -> Prometheus sample
-    log_facts: Mapping[str, str] = field(default_factory=dict)  # name -> pattern with one group
+    # Name -> pattern with one group. `kv_cache_tokens`, `max_sequences` and `context` are held against ours.
+    log_facts: Mapping[str, str] = field(default_factory=dict)
     log_notes: Mapping[str, str] = field(default_factory=dict)  # pattern -> what it means

@@ -2,13 +2,12 @@
 
 from enginelab.engines.base import ANY, GGUF_TYPES, Command, Engine, Image, ServerConfig
 
-MAX_SLOTS = 256
 _SPECULATION = {"mtp": "draft-mtp", "eagle3": "draft-eagle3", "ngram": "ngram-simple"}
 _KV_DTYPES = {"q8_0": "q8_0", "q4_0": "q4_0", "int8": "q8_0", "bf16": "bf16", "f16": "f16", "fp8": "f8_e4m3"}
 
 
 def _command(config: ServerConfig) -> Command:
-    arm, slots = config.arm, min(config.sequences, MAX_SLOTS)
+    arm, slots = config.arm, config.sequences
     kv_dtype = _KV_DTYPES.get(arm.kv_dtype or "")
     flags = {
         "-m": config.weights,
@@ -19,7 +18,8 @@ def _command(config: ServerConfig) -> Command:
         # The total, split evenly over the slots. A shared pool would fail every request when it filled.
         "-c": slots * config.slot_tokens,
         "-ngl": config.gpu_count > 0 and "all",
-        "--split-mode": (arm.tp or 1) > 1 and "row",
+        # CUDA has lost `row`, though the help still lists it, and `tensor` is experimental.
+        "--split-mode": config.tp > 1 and "layer",
         "--fit": "off",  # on, it changes options to suit the free memory of the moment
         "-ctk": kv_dtype,
         "-ctv": kv_dtype,
@@ -35,6 +35,8 @@ def _command(config: ServerConfig) -> Command:
         "--offline": True,
     }
     notes = [f"llama.cpp has {slots} slots, so any more requests wait"] if config.users > slots else []
+    if config.tp > 1:
+        notes.append("llama.cpp gives each GPU whole layers, which adds memory but is not tensor parallelism")
     return Command(flags, notes=notes)
 
 
@@ -60,6 +62,7 @@ ENGINE = Engine(
     },
     reads_gguf=True,
     has_slots=True,
+    most_sequences=256,
     image=Image("ghcr.io/ggml-org/llama.cpp:server-cuda-b11960", cuda=12, entrypoint_words=1),
     port=8080,
     conda_specs=("llama.cpp ==9222 cpu*",),
@@ -74,4 +77,5 @@ ENGINE = Engine(
         "drafts": "llamacpp:spec_decode_num_drafts_total",
         "accepted_tokens": "llamacpp:spec_decode_num_accepted_tokens_total",
     },
+    log_facts={"max_sequences": r"n_slots = (\d+)", "context": r"new slot, n_ctx = (\d+)"},
 )

@@ -1,6 +1,6 @@
 """LMDeploy. Flags: lmdeploy/cli/serve.py and cli/utils.py."""
 
-from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, ServerConfig
+from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, MemoryRules, ServerConfig
 
 _KV_DTYPES = {"fp8": "fp8", "fp8_e4m3": "fp8", "fp8_e5m2": "fp8_e5m2", "int8": "int8", "int4": "int4"}
 
@@ -26,7 +26,7 @@ def _command(config: ServerConfig) -> Command:
         "--session-len": config.context,
         "--max-batch-size": config.sequences,
         "--max-prefill-token-num": PREFILL_TOKENS,
-        "--cache-max-entry-count": arm.memory_share,
+        "--cache-max-entry-count": config.memory_setting,
         "--quant-policy": _KV_DTYPES.get(arm.kv_dtype or ""),
         "--enable-prefix-caching": arm.prefix_caching is not False,  # on in every other engine
         "--speculative-algorithm": _algorithm(config),
@@ -43,6 +43,7 @@ ENGINE = Engine(
     color="#56B4E9",
     program=("lmdeploy", "serve", "api_server"),
     command=_command,
+    memory=MemoryRules(setting_covers="free memory"),
     variables=("LMDEPLOY_", "TM_"),
     settings={
         "dtype": ("bfloat16", "float16"),

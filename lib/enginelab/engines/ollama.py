@@ -80,6 +80,7 @@ ENGINE = Engine(
     ready_path="/api/version",
     version_at=("/api/version", "version"),
     load_model=_load_model,
+    log_facts={"max_sequences": r"\bParallel:(\d+)"},
     log_notes={
         "does not currently support parallel requests": (
             "Ollama serves this architecture one request at a time"

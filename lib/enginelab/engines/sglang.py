@@ -3,8 +3,9 @@
 import math
 from typing import Any
 
-from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, ServerConfig
+from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, MemoryRules, ServerConfig
 
+_GRAPH_LIMIT = "--cuda-graph-max-bs-decode"
 _KV_DTYPES = {"fp8": "fp8_e4m3", "fp8_e4m3": "fp8_e4m3", "fp8_e5m2": "fp8_e5m2"}
 _ALGORITHMS = {"mtp": "NEXTN", "eagle3": "EAGLE3", "ngram": "NGRAM"}
 
@@ -35,9 +36,11 @@ def _command(config: ServerConfig) -> Command:
         "--tp-size": config.tp,
         "--context-length": config.context,
         "--max-running-requests": config.sequences,  # speculation would set it to 48
-        "--cuda-graph-max-bs-decode": config.sequences > 128 and config.sequences,
+        # Its own limit falls with the card's memory, to 32 on an A100 40 GB and to 8 below 20 GB.
+        _GRAPH_LIMIT: (config.equal_memory or config.sequences > 128) and config.sequences,
         "--chunked-prefill-size": PREFILL_TOKENS,
-        "--mem-fraction-static": arm.memory_share,
+        "--mem-fraction-static": config.memory_setting,
+        "--max-mamba-cache-size": config.pooled_states or None,  # by default it takes 47% of the cache's room
         "--kv-cache-dtype": _KV_DTYPES.get(arm.kv_dtype or ""),
         "--disable-radix-cache": arm.prefix_caching is False,
         **_speculation(config),
@@ -47,7 +50,14 @@ def _command(config: ServerConfig) -> Command:
         "--enable-cache-report": True,
         "--enable-metrics": True,
     }
-    return Command(flags, env={"SGLANG_CACHE_DIR": config.state_dir / "sglang"})
+    env = {"SGLANG_CACHE_DIR": config.state_dir / "sglang"}
+    command = Command(flags, env=env, optional_flags=(_GRAPH_LIMIT,))
+    if config.pooled_states and config.sequences < config.users:
+        command.notes.append(
+            f"SGLang runs at most {config.sequences} requests at once, since each takes several copies "
+            "of this model's state from the room for its cache; `max_sequences` changes that"
+        )
+    return command
 
 
 ENGINE = Engine(
@@ -55,6 +65,10 @@ ENGINE = Engine(
     color="#D55E00",
     program=("python3", "-m", "sglang.launch_server"),
     command=_command,
+    # mem_cache/kv_cache_configurator.py: three states a request, and two more for the overlap scheduler.
+    memory=MemoryRules(
+        setting_covers="weights and cache", states_a_request=5, pools_states=True, follows_checkpoint=True
+    ),
     variables=("SGLANG_", "SGL_"),
     settings={
         "dtype": ANY,
@@ -69,7 +83,8 @@ ENGINE = Engine(
         "kv_offload_backend": ("native",),
     },
     quantizes_to_fp8=True,
-    image=Image("docker.io/lmsysorg/sglang:v0.5.23", cuda=13, entrypoint_words=0),
+    # The container toolkit turns forward compatibility on by itself.
+    image=Image("docker.io/lmsysorg/sglang:v0.5.23", cuda=13, entrypoint_words=0, compatibility_env={}),
     port=30000,
     # Not /ready, which older forks lack. /health generates a token, but only start-up asks it.
     version_at=("/server_info", "version"),
@@ -81,5 +96,9 @@ ENGINE = Engine(
         "prefix_hit_tokens": "sglang:cached_tokens_total",
         "acceptance_length": "sglang:spec_accept_length",
     },
-    log_facts={"kv_cache_tokens": r"max_total_num_tokens=(\d+)"},
+    log_facts={
+        "kv_cache_tokens": r"(?:max_total_num_tokens=|KV Cache is allocated.*#tokens: )(\d+)",
+        "max_sequences": r"max_running_requests(?:=| is capped to |"
+        r" was reduced from the requested \d+ to )(\d+)",
+    },
 )

@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, ServerConfig
+from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, MemoryRules, ServerConfig
 
 
 def _speculation(config: ServerConfig) -> dict[str, Any] | None:
@@ -13,7 +13,7 @@ def _speculation(config: ServerConfig) -> dict[str, Any] | None:
     if speculation.method == "mtp":
         return {"decoding_type": "MTP", "num_nextn_predict_layers": speculation.tokens}
     if speculation.method == "ngram":
-        return {"decoding_type": "NGram", "max_draft_len": speculation.tokens}
+        return {"decoding_type": "NGram", "max_draft_len": speculation.tokens, "max_matching_ngram_size": 4}
     draft = {"max_draft_len": speculation.tokens, "speculative_model_dir": config.draft_weights}
     return {"decoding_type": "Eagle", **draft}
 
@@ -27,7 +27,7 @@ def _command(config: ServerConfig) -> Command:
     cache = {
         "dtype": "fp8" if arm.kv_dtype == "fp8" else None,
         "enable_block_reuse": arm.prefix_caching is not False,
-        "free_gpu_memory_fraction": arm.memory_share or 0.9,
+        "free_gpu_memory_fraction": config.memory_setting or 0.9,
         "host_cache_size": arm.kv_offload_gb and round(arm.kv_offload_gb * 2**30 / config.tp),
     }
     options = {
@@ -49,7 +49,13 @@ def _command(config: ServerConfig) -> Command:
         "--max_num_tokens": PREFILL_TOKENS,
         "--extra_llm_api_options": file,
     }
-    return Command(flags, [config.weights], {"TRTLLM_NO_USAGE_STATS": 1}, {file: text})
+    command = Command(flags, [config.weights], {"TRTLLM_NO_USAGE_STATS": 1}, {file: text})
+    if arm.dtype and arm.dtype != config.checkpoint_dtype:
+        own = f", {config.checkpoint_dtype}" if config.checkpoint_dtype else ""
+        command.notes.append(
+            f"TensorRT-LLM ignores `dtype: {arm.dtype}`, and computes in the checkpoint's own{own}"
+        )
+    return command
 
 
 ENGINE = Engine(
@@ -58,6 +64,8 @@ ENGINE = Engine(
     color="#117733",
     program=("trtllm-serve", "serve"),
     command=_command,
+    memory=MemoryRules(setting_covers="free memory", follows_checkpoint=True),
+    converts_dtype=False,  # its PyTorch backend ignores the option
     variables=("TLLM_", "TRTLLM_"),
     settings={
         "dtype": ANY,
@@ -76,11 +84,12 @@ ENGINE = Engine(
         "nvcr.io/nvidia/tensorrt-llm/release:1.2.1", cuda=13, entrypoint_words=0, compatibility_env={}
     ),
     version_at=("/version", "version"),
-    # The gauges exist only with statistics switched on, which slows the engine, so that is left to the user.
+    # The pinned release has none of these. A newer one has them with statistics on, which slows it.
     metrics_path="/prometheus/metrics",
     metrics={
         "running": "trtllm_num_requests_running",
         "waiting": "trtllm_num_requests_waiting",
         "kv_use": "trtllm_kv_cache_utilization",
     },
+    log_facts={"kv_cache_tokens": r"for max tokens in paged KV cache \((\d+)\)"},
 )

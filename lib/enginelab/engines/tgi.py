@@ -1,6 +1,6 @@
 """Text Generation Inference. Flags: launcher/src/main.rs."""
 
-from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, ServerConfig
+from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, MemoryRules, ServerConfig
 
 _KV_DTYPES = {"fp8": "fp8_e4m3fn", "fp8_e4m3": "fp8_e4m3fn", "fp8_e5m2": "fp8_e5m2"}
 
@@ -29,7 +29,7 @@ def _command(config: ServerConfig) -> Command:
         "--max-batch-size": arm.max_sequences,
         "--max-concurrent-requests": config.admitted,  # the excess is refused, not queued
         "--cuda-graphs": _graph_sizes(config.sequences),
-        "--cuda-memory-fraction": arm.memory_share,
+        "--cuda-memory-fraction": config.memory_setting,
         "--kv-cache-dtype": _KV_DTYPES.get(arm.kv_dtype or ""),
         "--speculate": arm.speculation and arm.speculation.tokens,
         "--payload-limit": 1 << 28,  # the default of 2 MB refuses one photograph
@@ -44,6 +44,7 @@ ENGINE = Engine(
     color="#CC79A7",
     program=("text-generation-launcher",),
     command=_command,
+    memory=MemoryRules(setting_scale=0.9),  # TGI_WIGGLE_ROOM
     variables=(
         "ATTENTION",
         "PREFIX_CACHING",
@@ -72,4 +73,5 @@ ENGINE = Engine(
     force_length={},
     version_at=("/info", "version"),
     metrics={"running": "tgi_batch_current_size", "waiting": "tgi_queue_size"},
+    log_facts={"kv_cache_tokens": r"Setting max batch total tokens to (\d+)"},
 )

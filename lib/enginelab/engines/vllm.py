@@ -2,7 +2,7 @@
 
 import json
 
-from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, ServerConfig
+from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, MemoryRules, ServerConfig
 
 _LMCACHE = {"kv_connector": "LMCacheConnectorV1", "kv_role": "kv_both"}
 
@@ -25,7 +25,7 @@ def _command(config: ServerConfig) -> Command:
         "--max-model-len": config.context,
         "--max-num-seqs": config.sequences,
         "--max-num-batched-tokens": max(PREFILL_TOKENS, config.sequences),
-        "--gpu-memory-utilization": arm.memory_share,
+        "--gpu-memory-utilization": config.memory_setting,
         "--kv-cache-dtype": arm.kv_dtype,
         "--enable-prefix-caching": arm.prefix_caching is True,
         "--no-enable-prefix-caching": arm.prefix_caching is False,
@@ -51,6 +51,7 @@ ENGINE = Engine(
     color="#0072B2",
     program=("vllm", "serve"),
     command=_command,
+    memory=MemoryRules(states_a_request=2, follows_checkpoint=True, offloads_to_shm=True),
     variables=("VLLM_",),
     settings={
         "dtype": ANY,
@@ -83,5 +84,9 @@ ENGINE = Engine(
         "drafts": "vllm:spec_decode_num_drafts_total",
         "accepted_tokens": "vllm:spec_decode_num_accepted_tokens_total",
     },
-    log_facts={"kv_cache_tokens": r"KV cache size: ([\d,]+) tokens", "quantization": r" quantization=(\w+)"},
+    log_facts={
+        "kv_cache_tokens": r"KV cache size: ([\d,]+) tokens",
+        "quantization": r" quantization=(\w+)",
+        "context": r"max_model_len: reduced from \d+ to (\d+)",
+    },
 )

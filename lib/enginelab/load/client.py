@@ -119,7 +119,7 @@ class Client:
         await self._setup_limiter.enter()
         self._send_queue.send_due()
         body = _merged(self._dialect.body(self._model, request), self._extra_body)
-        payload = orjson.dumps(body)
+        payload = orjson.dumps(self._dialect.finish(body) if self._dialect.finish else body)
         exchange = Exchange(Reply(self._dialect, request.max_tokens, self._secrets), due_ns or began_ns, gate)
         token = CURRENT.set(exchange)
         try:

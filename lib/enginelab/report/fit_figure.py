@@ -1,6 +1,7 @@
 """How many users fit at each context, for each format of the weights and the cache."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,17 +9,26 @@ import seaborn as sns
 from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from enginelab import sizing
+from enginelab.engines import planned_engine
 from enginelab.report.view import Chart
 
 _USUAL = (("none", None), ("fp8", None), ("fp8", "fp8"), ("nvfp4", "fp8"), ("q8_0", None), ("q6_k", "q8_0"))
 
 
-def usual_formats(config: Mapping[str, Any], gpu: str, tp: int | None) -> dict[str, sizing.Deployment]:
+def usual_formats(
+    config: Mapping[str, Any], gpu: sizing.GpuSpec | str, tp: int | None
+) -> dict[str, sizing.Deployment]:
     found = {
-        (weights, kv): sizing.deploy(config, gpu, tp=tp, quantization=weights, kv_dtype=kv)
+        (weights, kv): sizing.deploy(config, gpu, tp=tp, quantization=weights, kv_dtype=kv or "bfloat16")
         for weights, kv in _USUAL
     }
-    return {f"{each.weight_format} weights, {kv or '16-bit'} cache": each for (_, kv), each in found.items()}
+    engines = {key: planned_engine(None, gguf=each.gguf) for key, each in found.items()}
+    return {
+        f"{each.weight_format} weights, {key[1] or '16-bit'} cache": replace(
+            each, states_a_sequence=engines[key].memory.states_a_request
+        )
+        for key, each in found.items()
+    }
 
 
 def fit_figure(deployments: Mapping[str, sizing.Deployment], context: int, users: int | None = None) -> Chart:

@@ -154,6 +154,7 @@ class ArmSession:
         launch.revision, launch.format = files.revision, files.format
         launch.config, launch.gguf_bytes = files.config, files.gguf_bytes
         launch.sequences, launch.slot_tokens = plan.config.sequences, plan.config.slot_tokens
+        launch.equal_memory, launch.memory = plan.config.equal_memory, plan.memory.record(plan.config.context)
         launch.machine, launch.gpus = machine.describe(), list(self._gpus)
         launch.gpu_in_use = checks.other_users(self._gpus)
         self._say(f"{self._arm}: starting")

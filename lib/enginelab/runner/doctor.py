@@ -3,8 +3,9 @@
 from enginelab.common import resources, web
 from enginelab.common.errors import LaunchError
 from enginelab.load import selftest
-from enginelab.runner.forecast import fit_warnings
-from enginelab.serving import checks, command
+from enginelab.load.wire.apis import Address
+from enginelab.runner.fit_warnings import fit_warnings
+from enginelab.serving import checks, command, disk
 from enginelab.serving.checks import Finding, Findings
 from enginelab.serving.model_files import ModelFiles
 from enginelab.serving.prepare import check_flags
@@ -19,7 +20,7 @@ def machine_findings() -> Findings:
     yield Finding("ok", f"{about.cores} cores of {about.cpu}, {size(about.memory_bytes)} of memory")
     yield Finding(
         "ok",
-        f"{size(checks.free_disk_bytes(resources.cache_dir()))} of disk free for {resources.cache_dir()}",
+        f"{size(disk.free_bytes(resources.cache_dir()))} of disk free for {resources.cache_dir()}",
     )
     for gpu in gpus.detect():
         users = checks.other_users((gpu.index,))
@@ -50,16 +51,17 @@ def timing_findings() -> Findings:
         yield Finding("ok", f"a heavier cell spreads over up to {processes} processes")
 
 
-def arm_findings(study: Study, name: str) -> Findings:
+def arm_findings(study: Study, name: str, downloads: disk.Downloads) -> Findings:
     if (setup := set_up(study, name)) is None:
-        url = study.resolved_arms[name].url
-        answer = web.call(f"{url}/v1/models")
+        url = study.resolved_arms[name].url or ""
+        answer = web.call(Address.of(url).url_of("/v1/models"))
+        url = study.secrets.blank(url)
         if answer.status:
             yield Finding("ok", f"{url} answers")
         else:
             yield Finding("failed", f"cannot reach {url}: {answer.text}")
         return
-    findings = checks.check(setup)
+    findings = checks.check(setup, downloads)
     yield from findings
     yield from (Finding("warning", note) for note in setup.notes)
     if findings[-1].level != "failed":

@@ -14,13 +14,14 @@ from enginelab.serving.runtimes import gpus
 
 _PERIOD_S = 0.5
 _MAX_SAMPLES = 1200  # past this, every other one is dropped and the period doubles
+_SHARD_LABELS = ("tp_rank", "pp_rank", "moe_ep_rank")  # each of these counts the same requests
 _NOT_SUMMED = ("kv_use", "acceptance_length")
 
 
 def parse_metrics(text: str, names: Mapping[str, str]) -> dict[str, float]:
     """`names` maps common names to the engine's. Series that differ in their labels are joined."""
     common = {theirs: ours for ours, theirs in names.items()}
-    found: dict[str, list[float]] = {}
+    found: dict[str, dict[frozenset[tuple[str, str]], float]] = {}
     # Parsing a whole page would hold the GIL for tens of milliseconds.
     for line in text.splitlines():
         if line.startswith(tuple(common)):
@@ -29,8 +30,10 @@ def parse_metrics(text: str, names: Mapping[str, str]) -> dict[str, float]:
             except (ValueError, IndexError, StopIteration):
                 continue
             if sample.name in common and math.isfinite(sample.value):
-                found.setdefault(common[sample.name], []).append(float(sample.value))
-    return {name: max(values) if name in _NOT_SUMMED else sum(values) for name, values in found.items()}
+                series = found.setdefault(common[sample.name], {})
+                labels = frozenset(pair for pair in sample.labels.items() if pair[0] not in _SHARD_LABELS)
+                series[labels] = max(float(sample.value), series.get(labels, -math.inf))
+    return {name: (max if name in _NOT_SUMMED else sum)(each.values()) for name, each in found.items()}
 
 
 def find_metrics(endpoint: Endpoint) -> tuple[str, Mapping[str, str]]:

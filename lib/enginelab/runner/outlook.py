@@ -1,6 +1,6 @@
 """What a run says before it starts: what it will download, and how long it should take."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from enginelab.common import resources
 from enginelab.common.errors import LaunchError
@@ -8,6 +8,7 @@ from enginelab.common.text import duration, join
 from enginelab.runner.progress import Progress
 from enginelab.runner.run_state import RunState
 from enginelab.runner.task import Task
+from enginelab.serving import model_files
 from enginelab.serving.runtimes import CONTAINERS, conda
 from enginelab.serving.setup import Setup, set_up
 from enginelab.serving.weights import hub
@@ -21,7 +22,7 @@ def downloads(study: Study, arms: Sequence[str]) -> str:
     setups = [setup for name in arms if (setup := set_up(study, name))]
     if setups and study.cluster:
         return "Each worker downloads the engines and models that it lacks."
-    models = dict.fromkeys(model for setup in setups for model in _models(setup))
+    models = dict.fromkeys(model for setup in setups for model in model_files.sources(setup))
     missing = [*dict.fromkeys(map(_engine, setups)), *(_weights(*model) for model in models)]
     missing_texts = [text for text in missing if text]
     return f"It will download {join(missing_texts)}." if missing_texts else "It needs no download."
@@ -34,13 +35,6 @@ def _engine(setup: Setup) -> str | None:
     if setup.image and not CONTAINERS[setup.runtime].digest(setup.image):
         return f"the image {setup.image}"
     return None
-
-
-def _models(setup: Setup) -> Iterator[tuple[str, str | None]]:
-    arm = setup.arm
-    yield (arm.gguf, None) if arm.gguf else (arm.model or "", arm.revision)
-    if arm.speculation and arm.speculation.model:
-        yield arm.speculation.model, None
 
 
 def _weights(name: str, revision: str | None) -> str | None:

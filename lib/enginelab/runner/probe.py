@@ -80,6 +80,11 @@ class Probe:
             record = await self._find_route() or record
         if record.status in _REFUSALS:
             record = await self._small()  # once may be chance
+        if not record.ok and record.status and (spare := dialect(endpoint.api).spare_fields):
+            endpoint.refused_fields = set(spare)
+            if (without := await self._small()).ok:
+                return without
+            endpoint.refused_fields = set()
         optional = [*endpoint.forcing_fields, *dialect(endpoint.api, self._study.streaming).optional]
         optional = [field for field in optional if field not in endpoint.own_fields]
         if record.status in _REFUSALS and optional:

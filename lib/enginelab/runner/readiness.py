@@ -1,16 +1,18 @@
 """Before the first launch: refuse bad input, check each arm, then fetch what the sound ones need."""
 
 import importlib.util
-from collections.abc import Callable, Iterable, MutableMapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from dataclasses import dataclass, field, replace
 
 from enginelab.common.errors import InputError, LaunchError
-from enginelab.runner.forecast import fit_warnings
+from enginelab.runner.fit_warnings import fit_warnings, unsized_slots
 from enginelab.serving import checks, command
 from enginelab.serving.command import Demand
+from enginelab.serving.disk import Downloads
 from enginelab.serving.endpoint import secrets_of
-from enginelab.serving.prepare import Prepared, check_flags, prepare
+from enginelab.serving.prepare import Prepared, check_flags, prepare, without_absent_flags
 from enginelab.serving.setup import Setup, set_up
+from enginelab.store.records import Launch
 from enginelab.study.schema import Study
 
 
@@ -37,9 +39,11 @@ def make_ready(
     arms: Iterable[str],
     demand: Demand,
     revisions: MutableMapping[str, str],
+    earlier: Mapping[str, Launch],
     say: Callable[[str], None],
 ) -> Readiness:
-    ready, sound = Readiness(), []
+    """`earlier` has a launch of each arm that the first release measured."""
+    ready, sound, downloads = Readiness(), [], Downloads()
 
     def warn(name: str, findings: list[checks.Finding]) -> None:
         for finding in findings:
@@ -50,7 +54,8 @@ def make_ready(
         if (setup := set_up(study, name)) is None:
             ready.prepared[name] = None
             continue
-        warn(name, findings := checks.check(setup))
+        setup = replace(setup, earlier=earlier.get(name))
+        warn(name, findings := checks.check(setup, downloads))
         if findings[-1].level == "failed":
             ready.failures[name] = findings[-1].text
         else:
@@ -59,11 +64,9 @@ def make_ready(
     for setup in sound:
         try:
             prepared = prepare(setup, revisions, say)
-            warn(
-                setup.name,
-                check_flags(setup, command.build(setup, study, prepared.files, demand, setup.engine.port)),
-            )
-            ready.prepared[setup.name] = prepared
+            plan = command.build(setup, study, prepared.files, demand, setup.engine.port)
+            warn(setup.name, [*check_flags(setup, plan), *unsized_slots(setup, plan)])
+            ready.prepared[setup.name] = replace(prepared, setup=without_absent_flags(setup, plan))
         except LaunchError as fault:
             ready.failures[setup.name] = str(fault)
     return ready

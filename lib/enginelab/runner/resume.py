@@ -6,7 +6,8 @@ from typing import Any
 
 from enginelab.common.errors import InputError
 from enginelab.common.strict import Role
-from enginelab.store.records import Machine, Manifest
+from enginelab.store.directory import RunDirectory
+from enginelab.store.records import Launch, Machine, Manifest, TrialMetadata
 from enginelab.study.arm import Arm, SharedKeys
 from enginelab.study.schema import Study
 from enginelab.study.secrets import without_secrets
@@ -31,6 +32,13 @@ def changed_setting(
                 was, given = (str(side.get(key, "unset"))[:100] for side in (before, after))
                 return f"{prefix}{key} was {was} and is now {given}"
     return None
+
+
+def first_release_launches(directory: RunDirectory, trials: list[TrialMetadata]) -> dict[str, Launch]:
+    """The last launch of each arm that was measured with the first release's defaults, and so keeps them."""
+    measured = {trial.launch for trial in trials if trial.succeeded}
+    launches = (launch for launch in directory.launches() if launch.id in measured)
+    return {launch.arm: launch for launch in launches if launch.command and not launch.equal_memory}
 
 
 def widened(study: Study, stored: Manifest, arms: list[str]) -> dict[str, Any]:

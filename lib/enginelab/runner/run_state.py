@@ -56,6 +56,7 @@ class RunState:
         self.trials = {(each.cell, each.repeat): each for each in kept}
         self._arms_with_results = {each.arm for each in kept if each.succeeded}
         self.facts: defaultdict[str, Facts] = defaultdict(dict)  # of each arm's stored trials
+        self.earlier = resume.first_release_launches(directory, kept)
         self._is_of_first_release = bool(stored and any(each.succeeded and not each.run for each in kept))
         seed = study.seed
         if stored and self._arms_with_results:

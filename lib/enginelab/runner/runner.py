@@ -33,7 +33,9 @@ class Runner:
 
     def prepare(self, arms: list[str]) -> None:
         revisions = self.state.manifest.revisions
-        ready = make_ready(self.study, arms, self.workload.demand, revisions, self.progress.say)
+        ready = make_ready(
+            self.study, arms, self.workload.demand, revisions, self.state.earlier, self.progress.say
+        )
         self.state.save()
         self.prepared = ready.prepared
         for arm, cause in map_text(ready.failures, self.study.secrets.blank).items():

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable
 
 from enginelab import sizing
-from enginelab.serving.fitting import deployment_of
+from enginelab.serving.fitting import timed_deployment_of
 from enginelab.serving.setup import set_up
 from enginelab.study.point import Point
 from enginelab.study.schema import Study
@@ -22,8 +22,7 @@ def is_staggered(study: Study, point: Point) -> bool:
 
 
 def best_case(study: Study, arm: str, point: Point) -> Speed:
-    setup = set_up(study, arm)
-    if not (setup and point.input_tokens and (deployment := deployment_of(study, setup))):
+    if not (point.input_tokens and (deployment := timed_deployment_of(study, set_up(study, arm)))):
         return _FAST
     floor = sizing.floor(deployment, sizing.Load(point.users, point.input_tokens, point.output_tokens or 1))
     return floor.ttft_ms, floor.tpot_ms

@@ -1,19 +1,22 @@
 """What can be checked before anything is pulled or downloaded. A failure skips its arm alone."""
 
+import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Literal
+
+import psutil
 
 from enginelab.common import resources
 from enginelab.common.errors import LaunchError
 from enginelab.common.text import join
-from enginelab.serving import model_files
+from enginelab.serving import disk, model_files
 from enginelab.serving.runtimes import CONTAINERS, gpus
 from enginelab.serving.setup import Setup
 from enginelab.serving.weights import convert, hub
+from enginelab.serving.weights.config import known_config
 
 _GIB = 1 << 30
 _IMAGE_BYTES = 30 * _GIB  # room to unpack one of the larger images
@@ -29,16 +32,58 @@ class Finding:
 Findings = Iterator[Finding]
 
 
-def check(setup: Setup) -> list[Finding]:
+def check(setup: Setup, downloads: disk.Downloads) -> list[Finding]:
     """Stops at the first failure, since the later checks build on the earlier ones."""
-    steps: list[Callable[[Setup], Findings]] = [check_runtime, check_gpus, check_image, check_model]
     findings: list[Finding] = []
-    for step in steps:
-        try:
-            findings += step(setup)
-        except LaunchError as fault:
-            return [*findings, Finding("failed", str(fault))]
+    try:
+        findings += check_runtime(setup)
+        findings += check_gpus(setup)
+        if lack := next(lacks(setup), None):
+            raise LaunchError(lack)
+        findings += _check_image(setup, downloads)
+        findings += _check_model(setup, downloads)
+    except LaunchError as fault:
+        findings.append(Finding("failed", str(fault)))
     return findings
+
+
+def lacks(setup: Setup) -> Iterator[str]:
+    """What an arm cannot start without, as far as that shows with no network, runtime or GPU."""
+    arm = setup.arm
+    program = (arm.executable or setup.engine.program)[0]
+    if setup.runtime == "local" and not shutil.which(os.path.expanduser(program)):  # noqa: PTH111
+        yield f"cannot run {program}: no such program"
+    image = setup.image or ""
+    if (image.startswith("localhost/") or image.endswith(".sif")) and not CONTAINERS[setup.runtime].digest(
+        image
+    ):
+        yield f"there is no image {image}; build it first"
+    for name, _ in model_files.sources(setup):
+        if not hub.on_hub(name) and not Path(name).expanduser().exists():
+            yield f"there is no {'file' if name.endswith('.gguf') else 'checkpoint'} {name}"
+    config = hub.config_at_hand(arm.model or "", arm.revision)
+    try:
+        if setup.engine.reads_gguf and not arm.gguf and (shape := config or known_config(arm.model or "")):
+            convert.check(shape, model_files.gguf_type(setup))
+    except LaunchError as fault:
+        yield str(fault)
+    if setup.gpus and gpus.detect():
+        yield from _lacks_on_this_host(setup)
+
+
+def _lacks_on_this_host(setup: Setup) -> Iterator[str]:
+    present = [gpu.index for gpu in gpus.detect()]
+    if setup.problem:
+        yield setup.problem
+    elif missing := [index for index in setup.gpus if index not in present]:
+        yield f"there is no GPU {missing[0]}; `gpus` holds indexes, and this machine has {present}"
+    offload_gb, free_bytes = setup.arm.kv_offload_gb or 0, {"memory": psutil.virtual_memory().available}
+    if setup.engine.memory.offloads_to_shm and setup.arm.kv_offload_backend != "lmcache":
+        free_bytes["/dev/shm"] = disk.free_bytes(Path("/dev/shm"))
+    for place, room_bytes in reversed(free_bytes.items()):
+        if offload_gb * _GIB > room_bytes:
+            free = f"{room_bytes / _GIB:.1f} GiB is free"
+            yield f"`kv_offload_gb: {offload_gb:g}` needs that much {place}, and {free}"
 
 
 def check_runtime(setup: Setup) -> Findings:
@@ -48,10 +93,6 @@ def check_runtime(setup: Setup) -> Findings:
             raise LaunchError(f"{problem}; {way_out}")
         if setup.gpus and gpus.detect() and (problem := CONTAINERS[setup.runtime].gpu_problem()):
             yield Finding("warning", problem)
-    elif setup.runtime == "local":
-        program = (setup.arm.executable or setup.engine.program)[0]
-        if not shutil.which(str(Path(program).expanduser()) if program.startswith("~") else program):
-            raise LaunchError(f"cannot run {program}: no such program")
     yield Finding("ok", f"runtime: {setup.runtime}")
 
 
@@ -61,12 +102,8 @@ def check_gpus(setup: Setup) -> Findings:
     present = {gpu.index: gpu for gpu in gpus.detect()}
     if not present:
         raise LaunchError("no NVIDIA GPU was found; check that nvidia-smi works")
-    if missing := [index for index in setup.gpus if index not in present]:
-        raise LaunchError(
-            f"there is no GPU {missing[0]}; `gpus` holds indexes, and this machine has {[*present]}"
-        )
-    if setup.driver_problem:
-        raise LaunchError(setup.driver_problem)
+    if lack := next(_lacks_on_this_host(setup), None):
+        raise LaunchError(lack)
     if users := other_users(setup.gpus):
         if not setup.arm.memory_share:
             raise LaunchError(
@@ -86,64 +123,60 @@ def other_users(indexes: tuple[int, ...]) -> str | None:
     return None
 
 
-def check_image(setup: Setup) -> Findings:
+def _check_image(setup: Setup, downloads: disk.Downloads) -> Findings:
     if not setup.image:
         return
     runtime = CONTAINERS[setup.runtime]
     if runtime.digest(setup.image):
         yield Finding("ok", f"image {setup.image} is on this machine")
         return
-    is_local = setup.image.startswith("localhost/") or setup.image.endswith(".sif")
-    published = False if is_local else runtime.is_published(setup.image)
+    published = runtime.is_published(setup.image)
     if published is False:
         raise LaunchError(f"there is no image {setup.image}, or it needs a login; name another with `image`")
     if published:
         yield Finding("ok", f"image {setup.image} can be pulled")
     else:
         yield Finding("warning", f"could not ask the registry about {setup.image}")
-    if (folder := runtime.storage_dir()) and (free_bytes := free_disk_bytes(folder)) < _IMAGE_BYTES:
-        yield Finding("warning", f"{folder} has {free_bytes / _GIB:.0f} GiB free, which an image may outgrow")
+    if folder := runtime.storage_dir():
+        downloads.add(folder, name := f"image {setup.image}", _IMAGE_BYTES)
+        needed_bytes = downloads.total_with(folder, name, _IMAGE_BYTES, images=True)
+        if needed_bytes > disk.free_bytes(folder):
+            yield Finding("warning", f"with this image, {_shortage(folder, needed_bytes, 'may need')}")
 
 
-def check_model(setup: Setup) -> Findings:
+def _check_model(setup: Setup, downloads: disk.Downloads) -> Findings:
     arm = setup.arm
-    if arm.gguf:
-        if on_hub := hub.split_gguf(arm.gguf):
-            yield from _check_download(on_hub[0], None, (hub.gguf_parts(on_hub[1]),))
-        else:
-            hub.gguf_file(arm.gguf, None)
-    else:
+    if not arm.gguf:
         config = hub.config(arm.model or "", arm.revision)
         if setup.engine.reads_gguf:
             convert.check(config, model_files.gguf_type(setup))
         elif "quantization_config" in config or not model_files.looks_quantized(arm.model or ""):
             model_files.check_quantization(setup, model_files.quantization_of(config))
-        if not Path(arm.model or "").expanduser().is_dir():
-            yield from _check_download(arm.model or "", arm.revision, tuple(hub.CHECKPOINT))
-    if free_disk_bytes(resources.cache_dir()) < 2 * _GIB:
+    for name, revision in model_files.sources(setup):
+        yield from _check_download(name, revision, downloads)
+    if disk.free_bytes(resources.cache_dir()) < 2 * _GIB:
         yield Finding("warning", f"{resources.cache_dir()} has under 2 GiB free; ENGINELAB_CACHE moves it")
     yield Finding("ok", f"model {arm.gguf or arm.model} can be read")
 
 
-@cache
-def _check_download(repo: str, revision: str | None, patterns: tuple[str, ...]) -> list[Finding]:
-    needed_bytes, free_bytes = (
-        hub.missing_bytes(repo, revision, list(patterns)),
-        free_disk_bytes(hub.cache_dir()),
-    )
-    if needed_bytes and needed_bytes > free_bytes:
-        raise LaunchError(
-            f"{repo} needs {needed_bytes / _GIB:.0f} GiB and "
-            f"{hub.cache_dir()} has {free_bytes / _GIB:.0f} free; "
-            "HF_HOME moves it"
-        )
-    return [Finding("ok", f"{needed_bytes / _GIB:.1f} GiB of {repo} to download")] if needed_bytes else []
+def _check_download(name: str, revision: str | None, downloads: disk.Downloads) -> Findings:
+    if not (on_hub := hub.on_hub(name)):
+        return
+    (repo, file), folder = on_hub, hub.cache_dir()
+    if not (
+        size_bytes := hub.missing_bytes(repo, revision, [hub.gguf_parts(file)] if file else hub.CHECKPOINT)
+    ):
+        return
+    free_bytes, key = disk.free_bytes(folder), f"{name}@{revision}"
+    surely, perhaps = (downloads.total_with(folder, key, size_bytes, images=each) for each in (False, True))
+    if surely > free_bytes:
+        raise LaunchError(f"with {name}, {_shortage(folder, surely, 'need')}; HF_HOME moves it")
+    downloads.add(folder, key, size_bytes)
+    if perhaps > free_bytes:
+        yield Finding("warning", f"with {name} and the images, {_shortage(folder, perhaps, 'may need')}")
+    yield Finding("ok", f"{size_bytes / _GIB:.1f} GiB of {repo} to download")
 
 
-def free_disk_bytes(path: Path) -> int:
-    for folder in (path, *path.parents):
-        try:
-            return shutil.disk_usage(folder).free
-        except OSError:
-            continue  # not made yet, or root's
-    return 0
+def _shortage(folder: Path, needed_bytes: int, need: str) -> str:
+    free = f"{folder} has {disk.free_bytes(folder) / _GIB:.0f} GiB free"
+    return f"the study's downloads {need} {needed_bytes / _GIB:.0f} GiB, and {free}"

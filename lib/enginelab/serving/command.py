@@ -7,22 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from enginelab import sizing
 from enginelab.common import resources
 from enginelab.common.errors import InputError
 from enginelab.common.text import slug
 from enginelab.engines.base import Command, ServerConfig
-from enginelab.serving.fitting import deployment_of
+from enginelab.serving.fitting import memory_plan, most_users
+from enginelab.serving.memory_plan import MemoryPlan
 from enginelab.serving.model_files import ModelFiles
 from enginelab.serving.runtimes import CONTAINERS, conda, local
 from enginelab.serving.runtimes.program import HostCommand, Program
 from enginelab.serving.setup import Setup
-from enginelab.serving.weights import hub
+from enginelab.serving.weights import mounts
 from enginelab.study.arm import Arm
 from enginelab.study.schema import Study
 
 _TEMPLATE_TOKENS = 128  # room for a chat template, and for the tokens that engines hold back
-_OPEN_LOOP_SEQUENCES = 256
 _IMAGE_TOKENS = 4096  # allowed for each image when the study gives no context
 _NO_TELEMETRY = {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 _COMPILE_CACHES = ("CUDA_CACHE_PATH", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
@@ -43,18 +42,21 @@ class LaunchPlan:
     command: Command
     host: HostCommand
     url: str
+    memory: MemoryPlan
 
     def text(self) -> str:
         """The command as it would be typed in a shell."""
         files = self.command.files.items()
         writes = [f"echo {shlex.quote(text)} > {shlex.quote(str(path))}" for path, text in files]
         variables = [f"{name}={shlex.quote(value)}" for name, value in self.host.env.items()]
+        if self.host.path:
+            variables.append(f'PATH={shlex.quote(":".join(self.host.path))}:"$PATH"')
         then = f"\n# then, beside it: {self.command.then}" if self.command.then else ""
         return " && ".join([*writes, " ".join([*variables, shlex.join(self.host.argv)])]) + then
 
 
 def build(setup: Setup, study: Study, files: ModelFiles, demand: Demand, host_port: int) -> LaunchPlan:
-    config = _server_config(setup, study, files, demand, host_port)
+    config, memory = _server_config(setup, study, files, demand, host_port)
     command = setup.engine.command(config)
     own = flag_names(setup.arm.args + setup.arm.without_flags)
     # The arm's own flag replaces ours, since some parsers refuse a flag that is given twice.
@@ -71,14 +73,14 @@ def build(setup: Setup, study: Study, files: ModelFiles, demand: Demand, host_po
         argv=[*_program(setup), *command.positional, *words, *setup.arm.args],
         env=env | setup.env | setup.arm.env,
         secrets=_secrets(setup),
-        gpus=setup.gpus,
+        gpus=setup.devices,
         state_dir=config.state_dir,
         image=setup.image or "",
         host_port=host_port,
         port=config.port,
-        mounts=hub.folders_to_mount(filter(None, [files.weights, files.draft_weights])),
+        mounts=mounts.folders_to_mount(filter(None, [config.weights, config.draft_weights])),
     )
-    return LaunchPlan(config, command, _on_host(setup, program), f"http://127.0.0.1:{host_port}")
+    return LaunchPlan(config, command, _on_host(setup, program), f"http://127.0.0.1:{host_port}", memory)
 
 
 def refuse_address_flags(name: str, arm: Arm) -> None:
@@ -92,7 +94,7 @@ def help_command(setup: Setup) -> HostCommand:
         argv=argv,
         env=_NO_TELEMETRY | setup.env | setup.arm.env,
         secrets={},
-        gpus=setup.gpus,
+        gpus=setup.devices,
         state_dir=state_dir(setup),
         image=setup.image or "",
     )
@@ -113,29 +115,27 @@ def _same(flag: str) -> str:
 
 def _server_config(
     setup: Setup, study: Study, files: ModelFiles, demand: Demand, host_port: int
-) -> ServerConfig:
-    arm = setup.arm
+) -> tuple[ServerConfig, MemoryPlan]:
+    arm, users = setup.arm, most_users(study)
     published = setup.runtime in CONTAINERS and CONTAINERS[setup.runtime].own_network
     longest = demand.tokens + _TEMPLATE_TOKENS + demand.images * _IMAGE_TOKENS
     context = arm.context or longest + -longest % 256
-    users = _OPEN_LOOP_SEQUENCES if study.request_rate else study.most_users
     longest = context if demand.images else min(longest, context)
-    sequences = arm.max_sequences or users
-    # An engine with slots fails to start unless all of them fit. With fewer slots, the extra users queue.
-    if setup.engine.has_slots and (deployment := deployment_of(study, setup, files.gguf_bytes)):
-        sequences = arm.max_sequences or max(1, min(users, sizing.fit(deployment, longest).sequences.low))
-    return ServerConfig(
+    memory = memory_plan(study, setup, files, longest + -longest % 256)
+    pooled = memory.deployment and memory.deployment.pooled_states
+    place = mounts.real_place if setup.runtime in CONTAINERS else str
+    config = ServerConfig(
         arm=arm,
         model=arm.model or "",
-        weights=files.weights,
-        draft_weights=files.draft_weights,
+        weights=place(files.weights),
+        draft_weights=files.draft_weights and place(files.draft_weights),
         quantized=files.quantized,
         checkpoint_dtype=files.dtype,
         host="0.0.0.0" if published else "127.0.0.1",
         port=setup.engine.port if published else host_port,
         state_dir=state_dir(setup),
         gpu_count=len(setup.gpus),
-        sequences=sequences,
+        sequences=memory.sequences,
         # Twice the users, since one's next request can arrive before its last is released.
         admitted=16_384 if study.request_rate else max(512, 2 * users),
         context=context,
@@ -143,14 +143,20 @@ def _server_config(
         users=users,
         has_sessions=study.has_sessions,
         has_images=demand.images > 0,
+        memory_setting=memory.setting,
+        # The engine adds the states for speculation by itself.
+        pooled_states=memory.sequences * setup.engine.memory.states_a_request if pooled else 0,
+        equal_memory=not setup.earlier,
     )
+    return config, memory
 
 
 def _program(setup: Setup) -> list[str]:
     first, *rest = setup.engine.program
     if executable := setup.arm.executable:
         # One word stands for the program alone. More are the whole start of the command.
-        return [os.path.expanduser(executable[0]), *(executable[1:] or rest)]  # noqa: PTH111  keeps ./name
+        words = [os.path.expanduser(word) for word in executable]  # noqa: PTH111  keeps ./name
+        return [words[0], *(words[1:] or rest)]
     if setup.runtime == "conda":
         return [str(conda.prefix(setup.engine.conda_specs) / "bin" / first), *rest]
     supplied = setup.engine.image.entrypoint_words if setup.image and setup.engine.image else 0
@@ -160,7 +166,7 @@ def _program(setup: Setup) -> list[str]:
 def _on_host(setup: Setup, program: Program) -> HostCommand:
     if setup.runtime in CONTAINERS:
         return CONTAINERS[setup.runtime].command(program)
-    return local.command(program)
+    return local.command(program, len(setup.arm.executable))
 
 
 def _secrets(setup: Setup) -> dict[str, str]:

@@ -5,7 +5,8 @@ import signal
 
 _KNOWN = {
     r"out of memory|OutOfMemory|cudaMalloc failed|failed to allocate|No available memory for the cache"
-    r"|larger than the available KV cache|Not enough memory|less than desired GPU memory": (
+    r"|larger than the available KV cache|Not enough memory|less than desired GPU memory"
+    r"|Not? enough (?i:gpu) memory|leave no GPU memory|exceeds available Mamba cache": (
         "ran out of memory",
         "lower `context`, `max_sequences` or `memory_share`, quantize, or raise `tp`",
     ),
@@ -16,6 +17,12 @@ _KNOWN = {
         "needs a newer driver",
         "upgrade the driver, or give an `image` built for an older CUDA",
     ),
+    r"no kernel image is available": ("needs a build for this GPU", "give it an `image` or a newer release"),
+    r"No such file or directory: '(ninja|nvcc)'|(ninja|nvcc): (command )?not found": (
+        "could not compile its kernels",
+        "install ninja in its environment, and put the CUDA toolkit's nvcc on PATH",
+    ),
+    r"Insufficient space in /dev/shm": ("found /dev/shm too small", "enlarge it, or lower `kv_offload_gb`"),
     r"could not select device driver|unresolvable CDI devices": (
         "could not be given a GPU",
         "install the NVIDIA Container Toolkit",
@@ -31,6 +38,7 @@ _KNOWN = {
         "use a newer `image`, or leave this arm out",
     ),
 }
+_ERROR = re.compile(r"\b\w*(Error|Exception): \S|\bpanicked at\b|GGML_ASSERT")
 
 
 def explain(log_tail: str, status: int | None, when: str) -> str:
@@ -40,10 +48,15 @@ def explain(log_tail: str, status: int | None, when: str) -> str:
             return f"the engine {what} {when}; {remedy}"
     if status is None:
         return f"the engine hung {when}; lower the load, or raise the timeout if it is only slow"
-    if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
-        return f"the engine crashed {when}: it was killed, as happens when the host runs out of memory"
-    how = f"signal {-status}" if status < 0 else f"exit status {status}"
-    last_line = next((line.strip() for line in reversed(log_tail.splitlines()) if line.strip()), None)
-    return f"the engine crashed {when} with {how}; " + (
-        f"its log ends: {last_line[:200]}" if last_line else "it logged nothing"
+    lines = [line.strip() for line in log_tail.splitlines() if line.strip()]
+    error = next(filter(_ERROR.search, reversed(lines)), None)
+    # SGLang kills itself after an error of its own, so that signal alone does not mean the kernel did.
+    if status in (-signal.SIGKILL, 128 + signal.SIGKILL) and not error:
+        why = "it was killed and logged no error, as when the host runs out of memory"
+        return f"the engine crashed {when}: {why}"
+    crashed = f"the engine crashed {when} with " + (
+        f"signal {-status}" if status < 0 else f"exit status {status}"
     )
+    if error:
+        return f"{crashed}; its log's last error is: {error[:300]}"
+    return f"{crashed}; its log ends: {lines[-1][:200]}" if lines else f"{crashed}; it logged nothing"

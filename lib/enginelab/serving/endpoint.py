@@ -67,7 +67,7 @@ class Endpoint:
 
     @property
     def forcing_fields(self) -> dict[str, Any]:
-        if not self.study.forces_length or self.api not in ("chat", "completions"):
+        if not self.study.forces_length or not dialect(self.api).forces_length:
             return {}
         return dict(self.engine.force_length if self.engine else FORCE_LENGTH)
 

@@ -1,36 +1,72 @@
 """An arm on its GPUs, as arithmetic sees it before it is launched."""
 
+from contextlib import suppress
+
 from enginelab import sizing
 from enginelab.common.errors import LabError
-from enginelab.serving.model_files import gguf_format, gguf_type
+from enginelab.serving.memory_plan import MemoryPlan, Need, plan_memory
+from enginelab.serving.model_files import ModelFiles, expected_files, gguf_format, gguf_type
 from enginelab.serving.runtimes import gpus
 from enginelab.serving.setup import Setup
-from enginelab.serving.weights import hub
-from enginelab.serving.weights.config import known_config
+from enginelab.serving.weights.config import format_in_name, known_config
 from enginelab.study.schema import Study
 
+_OPEN_LOOP_SEQUENCES = 256
 
-def deployment_of(study: Study, setup: Setup, gguf_bytes: int | None = None) -> sizing.Deployment | None:
-    """The arm on its GPUs, or None if the sizing arithmetic does not know the GPU or the model."""
-    model = setup.arm.model or ""
-    config = setup.gpus and (hub.config_at_hand(model, setup.arm.revision) or known_config(model))
-    present = [gpu for gpu in gpus.detect() if gpu.index in setup.gpus]
-    gpu = sizing.identify_gpu(present[0].name, present[0].memory_bytes or 0) if present else study.plan_gpu
+
+def most_users(study: Study) -> int:
+    return _OPEN_LOOP_SEQUENCES if study.request_rate else study.most_users
+
+
+def memory_plan(study: Study, setup: Setup, files: ModelFiles, longest_tokens: int) -> MemoryPlan:
+    need = Need(most_users(study), longest_tokens, study.users if study.has_sessions else None)
+    arm, wanted = setup.arm, min(setup.arm.max_sequences or need.users, setup.engine.most_sequences)
+    if not setup.gpus:
+        return MemoryPlan(arm.memory_share, wanted, None)
+    plan = plan_memory(setup.engine, arm, _deployment(study, setup, files), need)
+    if not setup.earlier:
+        return plan
+    # The engine's own default then decides its share, so nothing is predicted.
+    slots = min(wanted, max(plan.sequences, setup.earlier.sequences or 0))
+    return MemoryPlan(arm.memory_share, slots if setup.engine.has_slots else wanted, None)
+
+
+def deployment_of(study: Study, setup: Setup) -> sizing.Deployment | None:
+    """From what is on this machine already. It is None if the GPU or the model is unknown."""
+    if not setup.gpus:
+        return None
+    return memory_plan(
+        study, setup, expected_files(setup), study.longest_tokens or setup.arm.context or 1
+    ).deployment
+
+
+def timed_deployment_of(study: Study, setup: Setup | None) -> sizing.Deployment | None:
+    """The same, but None unless the card's speed is known too."""
+    deployment = deployment_of(study, setup) if setup else None
+    return deployment if deployment and deployment.gpu.bandwidth_gb_per_s else None
+
+
+def _deployment(study: Study, setup: Setup, files: ModelFiles) -> sizing.Deployment | None:
+    arm, engine = setup.arm, setup.engine
+    config = files.config or known_config(arm.model or "")
+    gpu: sizing.GpuSpec | str | None = study.plan_gpu
+    if cards := [card for card in gpus.detect() if card.index in setup.gpus]:
+        smallest = min(cards, key=lambda card: card.memory_bytes or 0)
+        gpu = sizing.identify_gpu(smallest.name, smallest.memory_bytes or 0, study.plan_gpu)
     if not (gpu and config):
         return None
-    arm, quantization = setup.arm, setup.arm.quantization
-    if setup.engine.reads_gguf:
-        quantization = gguf_format(arm.gguf) if arm.gguf else gguf_type(setup)
-    try:
+    quantization = arm.quantization or (None if files.config else format_in_name(arm.model or ""))
+    if engine.reads_gguf:  # a name that says nothing is taken for the largest usual type
+        quantization = (gguf_format(arm.gguf) or "f16") if arm.gguf else gguf_type(setup)
+    with suppress(LabError):
         return sizing.deploy(
-            dict(config),
+            config,
             gpu,
             tp=len(setup.gpus),
             quantization=quantization,
-            kv_dtype=arm.kv_dtype,
+            kv_dtype=arm.kv_dtype or engine.memory.default_kv_dtype,
             dtype=arm.dtype,
-            gguf_bytes=gguf_bytes,
-            memory_share=arm.memory_share,
+            checkpoint_bytes=files.checkpoint_bytes,
+            gguf_bytes=files.gguf_bytes,
         )
-    except LabError:
-        return None
+    return None

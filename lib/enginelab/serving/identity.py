@@ -10,7 +10,7 @@ from enginelab.serving.endpoint import Endpoint, api_of
 from enginelab.serving.runtimes import CONTAINERS
 from enginelab.serving.setup import Setup, set_up
 from enginelab.serving.weights import hub
-from enginelab.store.records import CONFIG, VERSION, WEIGHTS, Facts, fingerprint
+from enginelab.store.records import CONFIG, VERSION, WEIGHTS, Facts, config_fingerprint, fingerprint
 from enginelab.study.schema import Study
 
 _LIBRARY_VARIABLES = ("OMP_", "MKL_", "OPENBLAS_", "NCCL_", "PYTORCH_", "TORCH_", "FLASHINFER_", "CUBLAS_")
@@ -48,7 +48,7 @@ def facts_here(setup: Setup) -> Facts:
     if setup.arm.gguf or not (folder := Path(setup.arm.model or "").expanduser()).is_dir():
         return facts
     try:
-        facts[CONFIG] = fingerprint(hub.config(str(folder), None))
+        facts[CONFIG] = config_fingerprint(hub.config(str(folder), None))
         facts["the model's tokenizer, template or generation config"] = hub.fingerprint_beside_weights(folder)
     except (LaunchError, OSError):
         pass  # the arm's own check reports that

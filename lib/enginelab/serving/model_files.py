@@ -3,7 +3,8 @@
 import glob
 import json
 import re
-from collections.abc import MutableMapping
+from collections.abc import Iterator, MutableMapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,11 @@ from typing import Any
 from enginelab.common.errors import LaunchError
 from enginelab.serving.setup import Setup
 from enginelab.serving.weights import convert, hub
+from enginelab.serving.weights.config import folder_bytes
+from enginelab.sizing.declared import declaration
 
 _GGUF_DTYPES = {"bfloat16": "bf16", "float16": "f16", "float32": "f32"}
-_GGUF_TYPE = re.compile(r"(?<![a-z])(i?q\d(?:_[a-z0-9]{1,3}){1,2}|bf16|f16|f32|mxfp4)(?![a-z0-9])")
+_GGUF_TYPE = re.compile(r"(?<![a-z])([it]?q\d(?:_[a-z0-9]{1,3}){1,2}|bf16|f16|f32|mxfp4)(?![a-z0-9])")
 _QUANTIZED_NAME = re.compile(r"fp8|awq|gptq|fp4|int[48]|w4a16|w8a8", re.I)
 
 
@@ -27,6 +30,7 @@ class ModelFiles:
     dtype: str | None = None  # the checkpoint's own
     config: dict[str, Any] | None = None
     gguf_bytes: int | None = None
+    checkpoint_bytes: int | None = None
 
 
 def gguf_format(file: str) -> str | None:
@@ -66,20 +70,63 @@ def fetch(setup: Setup, revisions: MutableMapping[str, str]) -> ModelFiles:
         file = convert.as_gguf(checkpoint, gguf_type(setup))
         return _gguf_files(setup, file, draft, f"GGUF {gguf_type(setup).upper()}")
     config = hub.config(str(checkpoint.path), None)
-    method, dtype = quantization_of(config, checkpoint.path), dtype_of(config)
+    method, dtype = quantization_of(config), dtype_of(config)
     check_quantization(setup, method)
-    served = method or arm.quantization or arm.dtype or dtype
+    served = method or arm.quantization or (arm.dtype if setup.engine.converts_dtype else None) or dtype
     return ModelFiles(
-        str(checkpoint.path), draft, checkpoint.revision, served, method is not None, dtype, config
+        str(checkpoint.path),
+        draft,
+        checkpoint.revision,
+        served,
+        method is not None,
+        dtype,
+        config,
+        checkpoint_bytes=folder_bytes(checkpoint.path),
     )
 
 
 def _gguf_files(setup: Setup, file: hub.Weights, draft: str | None, served: str) -> ModelFiles:
     config = hub.config_at_hand(setup.arm.model or "", setup.arm.revision)
-    size_bytes = sum(
-        part.stat().st_size for part in file.path.parent.glob(hub.gguf_parts(glob.escape(file.path.name)))
+    if setup.gpus and not config:  # without it, the slots cannot be sized
+        with suppress(LaunchError):
+            config = hub.config(setup.arm.model or "", setup.arm.revision, hub.DEADLINE_S)
+    return ModelFiles(
+        str(file.path), draft, file.revision, served, config=config, gguf_bytes=_gguf_bytes(file.path)
     )
-    return ModelFiles(str(file.path), draft, file.revision, served, config=config, gguf_bytes=size_bytes)
+
+
+def _gguf_bytes(file: Path) -> int:
+    return sum(part.stat().st_size for part in file.parent.glob(hub.gguf_parts(glob.escape(file.name))))
+
+
+def sources(setup: Setup) -> Iterator[tuple[str, str | None]]:
+    """The name and the revision of each model that the arm loads."""
+    arm = setup.arm
+    yield (arm.gguf, None) if arm.gguf else (arm.model or "", arm.revision)
+    if arm.speculation and arm.speculation.model:
+        yield arm.speculation.model, None
+
+
+def place_of(name: str, revision: str | None = None) -> Path | None:
+    """Where a model or a GGUF file is, or None if it has yet to be downloaded."""
+    on_hub = hub.on_hub(name)
+    return hub.downloaded(*on_hub, revision) if on_hub else Path(name).expanduser().absolute()
+
+
+def expected_files(setup: Setup) -> ModelFiles:
+    """What `fetch` would find, as far as this machine knows without the network. It leaves out the paths."""
+    arm = setup.arm
+    config = hub.config_at_hand(arm.model or "", arm.revision)
+    place = place_of(arm.gguf) if arm.gguf else place_of(arm.model or "", arm.revision)
+    is_here = place is not None and place.exists()
+    return ModelFiles(
+        "",
+        quantized=bool(quantization_of(config or {})) or looks_quantized(arm.model or ""),
+        dtype=dtype_of(config or {}),
+        config=config,
+        gguf_bytes=_gguf_bytes(place) if place and is_here and arm.gguf else None,
+        checkpoint_bytes=folder_bytes(place) if place and is_here and not arm.gguf else None,
+    )
 
 
 def _named_gguf_format(setup: Setup) -> str:
@@ -96,12 +143,11 @@ def dtype_of(config: dict[str, Any]) -> str | None:
     return dtype if dtype in ("bfloat16", "float16") else None
 
 
-def quantization_of(config: dict[str, Any], folder: Path | None = None) -> str | None:
+def quantization_of(config: dict[str, Any]) -> str | None:
     """A checkpoint's weight format in the study's words; None if it is not quantized."""
-    described = config.get("quantization_config")
-    if not described and folder and (file := folder / "hf_quant_config.json").exists():  # NVIDIA's ModelOpt
-        described = json.loads(file.read_text()).get("quantization")
-    if not described:
+    # The format of the cache says nothing of the weights.
+    described = {key: value for key, value in declaration(config).items() if not key.startswith("kv_cache")}
+    if not described or described.get("quant_algo", "") is None:
         return None
     text = json.dumps(described).lower()
     if described.get("quant_method") in ("awq", "gptq"):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, MutableMapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from enginelab.common.errors import LaunchError
 from enginelab.common.text import join
@@ -42,13 +42,29 @@ def prepare(setup: Setup, revisions: MutableMapping[str, str], say: Callable[[st
     return Prepared(setup, model_files.fetch(setup, revisions), digest, package)
 
 
+def without_absent_flags(setup: Setup, plan: command.LaunchPlan) -> Setup:
+    """Leave out the flags that we can do without, where an older release or a fork lacks them."""
+    offered = _offered_flags(setup) if plan.command.optional_flags else set()
+    absent = [
+        flag for flag in plan.command.optional_flags if flag in plan.command.flags and flag not in offered
+    ]
+    if not absent or len(offered) < _MIN_HELP_FLAGS:
+        return setup
+    arm = setup.arm.model_copy(update={"without_flags": [*setup.arm.without_flags, *absent]})
+    return replace(
+        setup, arm=arm, notes=(*setup.notes, f"its release has no {join(absent)}, so that is not set")
+    )
+
+
 def check_flags(setup: Setup, plan: command.LaunchPlan) -> list[Finding]:
     if not setup.engine.help_flag:
         return []
     offered = _offered_flags(setup)
     if len(offered) < _MIN_HELP_FLAGS:
         return [Finding("warning", "the engine printed no help, so its flags were not checked")]
-    if unknown := sorted(command.flag_names(list(plan.command.flags)) - offered):
+    if unknown := sorted(
+        command.flag_names(list(plan.command.flags)) - offered - set(plan.command.optional_flags)
+    ):
         raise LaunchError(
             f"{setup.image or setup.engine.name} has no {join(unknown)}; use the pinned release, or leave "
             f"ours out with `without_flags: [{', '.join(unknown)}]` and add its own spelling to `args`"

@@ -1,16 +1,19 @@
 """Where an arm runs on this machine: its runtime, GPUs and image."""
 
-import os
 import re
 from dataclasses import dataclass, field, replace
 
 from enginelab.common.errors import InputError
+from enginelab.common.text import count
 from enginelab.engines.base import Engine
 from enginelab.serving.runtimes import CONTAINERS, find_container_runtime, gpus
+from enginelab.store.records import Launch
 from enginelab.study.arm import Arm
 from enginelab.study.schema import Study
 
-_DATACENTER = re.compile(r"\b(A100|A800|A10G?|A30|A40|H100|H200|H800|H20|GH200|B200|L4|L40S?|T4)\b")
+_DATACENTER = re.compile(
+    r"\b(A100|A800|A10G?|A30|A40|H100|H200|H800|H20|GH200|B200|L4|L40S?|T4|Server Edition)\b"
+)
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,15 @@ class Setup:
     image: str | None = None
     env: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
-    driver_problem: str | None = None
+    problem: str | None = None  # why it cannot run on this machine's GPUs
+    gpu_names: tuple[
+        str, ...
+    ] = ()  # its GPUs as the shell names them, where there is no NVML to look them up
+    earlier: Launch | None = None  # by the first release, whose defaults the arm then keeps
+
+    @property
+    def devices(self) -> tuple[str, ...]:
+        return self.gpu_names or tuple(map(str, self.gpus))
 
 
 def set_up(study: Study, name: str, *, planning: bool = False) -> Setup | None:
@@ -44,9 +55,10 @@ def set_up(study: Study, name: str, *, planning: bool = False) -> Setup | None:
     if engine.single_gpu and len(arm.gpus or ()) > 1:
         raise InputError(f"arms.{name}: {engine.name} runs on one GPU; give this arm `gpus` of its own")
     pinned = runtime in CONTAINERS and not arm.image
-    wants_gpu = pinned or arm.gpus or arm.tp or gpus.detect() or (planning and not engine.conda_specs)
-    indexes = tuple(arm.gpus or _visible(arm.tp or 1)) if wants_gpu and runtime != "conda" else ()
-    setup = Setup(name, arm, engine, runtime, indexes, arm.image)
+    wants_gpu = pinned or arm.gpus or arm.tp or gpus.visible() or (planning and not engine.conda_specs)
+    setup = Setup(name, arm, engine, runtime, tuple(arm.gpus or ()), arm.image)
+    if wants_gpu and runtime != "conda" and not arm.gpus:
+        setup = _on_visible_gpus(setup, arm.tp or 1)
     if runtime == "conda" and engine.conda_note:
         return replace(setup, notes=(engine.conda_note,))
     return _with_pinned_image(setup) if pinned else setup
@@ -57,7 +69,7 @@ def _runtime(study: Study, arm: Arm, engine: Engine) -> str:
         return "local"
     launched = [each for each in study.resolved_arms.values() if not each.url]
     for_gpu = any(each.gpus or each.tp or _needs_gpu(each) for each in launched)
-    if not arm.image and (engine.image is None or not (for_gpu or gpus.detect())):
+    if not arm.image and (engine.image is None or not (for_gpu or gpus.visible())):
         return "conda"
     return "apptainer" if (arm.image or "").endswith(".sif") else find_container_runtime()
 
@@ -66,10 +78,17 @@ def _needs_gpu(arm: Arm) -> bool:
     return arm.engine_spec is not None and not (arm.engine_spec.conda_specs or arm.executable or arm.image)
 
 
-def _visible(wanted: int) -> list[int]:
-    allowed = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    usable = all(index.isdecimal() for index in allowed) and len(allowed) >= wanted
-    return [int(index) for index in allowed[:wanted]] if usable else list(range(wanted))
+def _on_visible_gpus(setup: Setup, wanted: int) -> Setup:
+    names, usable = gpus.visible_names(), [gpu.index for gpu in gpus.visible()]
+    setup = replace(setup, gpus=tuple(usable[:wanted] if len(usable) >= wanted else range(wanted)))
+    if names is None or len(usable) >= wanted:
+        return setup
+    if not gpus.detect():  # a dry run for another machine
+        return replace(setup, gpu_names=tuple(names[:wanted]) if len(names) >= wanted else ())
+    is_slice = any(name.startswith("MIG-") for name in names)
+    why = "a MIG slice cannot be measured" if is_slice else f"it needs {count(wanted, 'GPU')}"
+    allowed = f"CUDA_VISIBLE_DEVICES={','.join(names)} names {len(usable)} of this machine's GPUs"
+    return replace(setup, problem=f"{why}, and {allowed}")
 
 
 def _with_pinned_image(setup: Setup) -> Setup:
@@ -80,9 +99,9 @@ def _with_pinned_image(setup: Setup) -> Setup:
         return setup
     mismatch = f"driver {driver[0]} runs CUDA {driver[1]}, and {image.name} needs CUDA {image.cuda}"
     datacenter = all(_DATACENTER.search(gpu.name) for gpu in gpus.detect() if gpu.index in setup.gpus)
-    # NVIDIA's forward compatibility covers only the long-lived driver branches.
-    if image.compatibility_env is not None and datacenter and driver[0].startswith(("535.", "570.")):
-        note = f"{mismatch}, so it runs in compatibility mode"
+    # NVIDIA's forward compatibility is for data-centre cards only. Which drivers it admits varies by image.
+    if image.compatibility_env is not None and datacenter and int(driver[0].partition(".")[0]) >= 535:
+        note = f"{mismatch}, so it tries NVIDIA's compatibility mode"
         return replace(setup, env=dict(image.compatibility_env), notes=(note,))
     way_out = f"upgrade the driver, or give this arm an `image` built for CUDA {driver[1]}"
-    return replace(setup, driver_problem=f"{mismatch}; {way_out}")
+    return replace(setup, problem=f"{mismatch}; {way_out}")

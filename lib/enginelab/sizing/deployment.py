@@ -7,10 +7,13 @@ from typing import Any
 
 from enginelab.common.errors import InputError
 from enginelab.sizing import formats
+from enginelab.sizing.declared import stored_kv_dtype, stored_scheme
 from enginelab.sizing.formats import Format, Scheme
 from enginelab.sizing.gpus import GpuSpec, find_gpu
 from enginelab.sizing.keys import Keys
-from enginelab.sizing.shape import Attention, Role, Shape, read_shape
+from enginelab.sizing.shape import Attention, Role, Shape, Tensor, read_shape
+
+DEFAULT_SHARE = 0.9  # of each GPU, for an engine's weights, cache and working memory together
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,13 @@ class Deployment:
     kv_bits: float
     gguf: bool
     memory_share: float
+    states_a_sequence: int = 1  # copies of a hybrid model's recurrent state, in the same pool as the cache
+    pooled_states: int = 0  # copies in a fixed pool of their own
 
     def layer_bytes_per_token(self, layer: Attention) -> float:
         # A head cannot be split, so with more GPUs than KV heads each GPU holds a copy of one.
         heads = layer.kv_heads if self.gguf else -(-layer.kv_heads // self.tp) * self.tp
-        return heads * layer.values_per_head * self.kv_bits / 8
+        return heads * layer.values_per_head * self.kv_bits / 8 + layer.index_bytes * self.tp
 
     @property
     def kv_bytes_per_token(self) -> int:
@@ -60,6 +65,18 @@ class Deployment:
         )
         return round(cache) + self.shape.state_bytes
 
+    def footprint_bytes(self, tokens: float) -> int:
+        """What the engine really sets aside for one sequence."""
+        size_bytes = self.sequence_bytes(tokens) + (self.states_a_sequence - 1) * self.shape.state_bytes
+        if not (self.gguf and self.kv_bits < 16):
+            return size_bytes
+        # llama.cpp's CUDA attention keeps a 16-bit copy of one layer of a quantized cache (its PR 23907).
+        layers = self.shape.attention
+        values = (
+            each.kv_heads * each.values_per_head * min(tokens, each.window or tokens) for each in layers
+        )
+        return size_bytes + round(2 * max(values, default=0) * self.tp)
+
 
 def deploy(
     config: Mapping[str, Any],
@@ -73,7 +90,7 @@ def deploy(
     gguf_bytes: int | None = None,
     memory_share: float | None = None,
 ) -> Deployment:
-    """None means the engines' default, as in a study.
+    """None means what the checkpoint declares, or else the default of a study.
 
     `checkpoint_bytes` is the size of the weights that came with this config. It counts only if they are
     served as they are stored. `gguf_bytes` is the size of a GGUF file that is served in their place.
@@ -85,7 +102,7 @@ def deploy(
         name, scheme, as_stored = mean.name, formats.usual_scheme(mean), False
     else:
         name, scheme, as_stored = _choose_scheme(config, (quantization or "auto").lower(), plain)
-    gguf = bool(gguf_bytes) or (name in formats.FORMATS and formats.FORMATS[name].gguf)
+    gguf = bool(gguf_bytes) or getattr(scheme(Tensor("", 0, "embedding")), "gguf", False)
     if tp < 1 or (shape.heads % tp and not gguf):  # llama.cpp splits by layer
         raise InputError(f"tp {tp} does not divide the model's {shape.heads} attention heads")
     parameters: Counter[tuple[Role, Format]] = Counter()
@@ -94,7 +111,8 @@ def deploy(
             parameters[tensor.role, scheme(tensor) or plain] += tensor.parameters
     matrices = tuple(Matrices(role, chosen, number) for (role, chosen), number in parameters.items())
     file_bytes = gguf_bytes or (checkpoint_bytes if as_stored else None)
-    kv_dtype = (kv_dtype or "auto").lower()
+    if (kv_dtype := (kv_dtype or "auto").lower()) == "auto" and not gguf:
+        kv_dtype = stored_kv_dtype(config) or kv_dtype
     return Deployment(
         shape=shape,
         gpu=find_gpu(gpu) if isinstance(gpu, str) else gpu,
@@ -105,15 +123,14 @@ def deploy(
         weights_from_files=bool(file_bytes),
         kv_bits=plain.bits if kv_dtype == "auto" and not gguf else formats.kv_bits(kv_dtype),
         gguf=gguf,
-        # vLLM and SGLang keep about a tenth free; llama.cpp takes what it is told to.
-        memory_share=memory_share or (1.0 if gguf else 0.9),
+        memory_share=memory_share or DEFAULT_SHARE,
     )
 
 
 def _choose_scheme(config: Mapping[str, Any], asked: str, plain: Format) -> tuple[str, Scheme, bool]:
     """The format's name, each tensor's format, and whether that is how the checkpoint is stored."""
     chosen = None if asked in formats.UNQUANTIZED else formats.find_format(asked)
-    stored = None if chosen and chosen.gguf else formats.stored_scheme(config)
+    stored = None if chosen and chosen.gguf else stored_scheme(config)
     if stored:
         names, scheme = stored
         # A mixed checkpoint goes by the name of its narrowest format.

@@ -1,14 +1,11 @@
 """How many bits a weight or a cached value takes, scales included."""
 
-import fnmatch
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from enginelab.common.errors import InputError
 from enginelab.common.text import unknown
-from enginelab.sizing.keys import Keys, section
 from enginelab.sizing.shape import Tensor
 
 
@@ -16,7 +13,7 @@ from enginelab.sizing.shape import Tensor
 class Format:
     name: str
     bits: float
-    matmul: str = "16bit"  # or fp8, int8: the fastest arithmetic that its kernels may use
+    matmul: str = "16bit"  # or fp8, fp4, int8: the fastest arithmetic that its kernels may use
     gguf: bool = False
 
 
@@ -34,12 +31,13 @@ FORMATS = {
     "int8": Format("int8", 8, "int8"),
     "awq": Format("awq", _INT4_BITS),
     "gptq": Format("gptq", _INT4_BITS),
-    "nvfp4": Format("nvfp4", 4 + 8 / 16),
-    "mxfp4": Format("mxfp4", 4 + 8 / 32),
+    "nvfp4": Format("nvfp4", 4 + 8 / 16, "fp4"),
+    "mxfp4": Format("mxfp4", 4 + 8 / 32, "fp4"),
 } | {name: Format(name, bits, "int8", gguf=True) for name, bits in _GGUF_BITS.items()}
 UNQUANTIZED = ("none", "auto", "bfloat16", "float16", "fp16")
 
 KV_BITS = {"auto": 16, "bfloat16": 16, "float16": 16, "fp8": 8, "int8": 8, "q8_0": 8.5, "q4_0": 4.5}
+KV_BITS |= {"int4": 4.25, "nvfp4": 4.5}
 _KV_SPELLINGS = {
     "bf16": "bfloat16",
     "f16": "float16",
@@ -58,6 +56,9 @@ def kv_bits(kv_dtype: str) -> float:
 
 
 def find_format(name: str) -> Format:
+    if name not in FORMATS and (found := re.fullmatch(r"(?:ud-)?[it]?q([1-8])(?:_[a-z0-9]{1,3}){1,2}", name)):
+        # A publisher's own mix keeps some tensors wider, so this errs on the large side.
+        return Format(f"{name}, estimated", 1.2 * int(found[1]) + 0.9, "int8", gguf=True)
     if name not in FORMATS:
         raise InputError(unknown("quantization", name, FORMATS))
     return FORMATS[name]
@@ -67,80 +68,3 @@ def usual_scheme(chosen: Format) -> Scheme:
     """GGUF quantizes the embedding and the head too; the others only the layers' large matrices."""
     roles = ("linear", "experts", "embedding", "head") if chosen.gguf else ("linear", "experts")
     return lambda tensor: chosen if tensor.role in roles else None
-
-
-def stored_scheme(config: Mapping[str, Any]) -> tuple[list[str], Scheme] | None:
-    """The formats that a checkpoint is stored in, and which tensor has which."""
-    stored = section(config, "quantization_config") or section(
-        section(config, "text_config"), "quantization_config"
-    )
-    if not stored:
-        return None
-    skip_keys = ("modules_to_not_convert", "ignore", "ignored_layers", "exclude_modules")
-    skipped = _matcher([name for key in skip_keys for name in _names(stored, key)])
-    groups = []
-    for name in (named := section(stored, "config_groups")):
-        group = section(named, name)
-        targets = _names(group, "targets") or ["Linear"]
-        groups.append((_group_format(group), "Linear" in targets, _matcher(targets)))
-    groups = groups or [(_method_format(stored), True, _matcher([]))]
-
-    def scheme(tensor: Tensor) -> Format | None:
-        if tensor.role not in ("linear", "experts", "head") or skipped(tensor.name):
-            return None
-        for chosen, all_linear, targeted in groups:
-            if targeted(tensor.name) or (all_linear and tensor.role != "head"):
-                return chosen
-        return None
-
-    return list(dict.fromkeys(chosen.name for chosen, _, _ in groups)), scheme
-
-
-def _method_format(stored: Mapping[str, Any]) -> Format:
-    method = str(stored.get("quant_algo") or stored.get("quant_method")).lower().removeprefix("fbgemm_")
-    if method in ("awq", "gptq"):
-        bits = Keys(stored).optional("bits", "w_bit") or 4
-        return Format(method, bits + (16 + bits) / _group_size(stored))
-    if method not in FORMATS or FORMATS[method].gguf:
-        raise InputError(f"weights quantized with {method!r:.40} cannot be sized")
-    return FORMATS[method]
-
-
-def _group_format(group: Mapping[str, Any]) -> Format:
-    weights = section(group, "weights")
-    bits = Keys(weights).required("num_bits")
-    if weights.get("type") == "float":
-        return FORMATS["fp8" if bits == 8 else "mxfp4" if weights.get("group_size") == 32 else "nvfp4"]
-    matmul = "int8" if group.get("input_activations") else "16bit"
-    return Format(f"int{bits}", bits + 16 / _group_size(weights), matmul)
-
-
-def _group_size(settings: Mapping[str, Any]) -> float:
-    size = settings.get("group_size")
-    return size if isinstance(size, int) and size > 0 else float("inf")  # one scale a row is nothing
-
-
-def _names(settings: Mapping[str, Any], key: str) -> list[str]:
-    names = settings.get(key) or []
-    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise InputError(f"the config's `{key}` should list names of modules")
-    return names
-
-
-def _matcher(patterns: list[str]) -> Callable[[str], bool]:
-    """Tools name modules in full, by a parent or a last part, by a glob, or by `re:` and an expression."""
-    expressions = [pattern[3:] for pattern in patterns if pattern.startswith("re:")]
-    short = {re.sub(r"^(model\.|language_model\.)+", "", name) for name in patterns if name[:3] != "re:"}
-    globs = [fnmatch.translate(f"model.{name}{end}") for name in short if "*" in name for end in ("", ".*")]
-    try:
-        wild = [re.compile(expression) for expression in (*expressions, "|".join(globs) or "$^")]
-    except re.error as fault:
-        raise InputError(f"the config's `quantization_config` has a broken pattern: {fault}") from None
-
-    def matches(name: str) -> bool:
-        parts = name.split(".")
-        runs = (".".join(parts[start:end]) for end in range(len(parts) + 1) for start in range(end))
-        spellings = (f"model.{name}", f"model.language_model.{name}")
-        return not short.isdisjoint(runs) or any(rule.match(full) for rule in wild for full in spellings)
-
-    return matches

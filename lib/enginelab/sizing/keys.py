@@ -1,4 +1,4 @@
-"""A model's config.json, read key by key. What is missing or not understood is refused."""
+"""A model's config.json, read key by key. What is not understood, or has no default, is refused."""
 
 import re
 from collections.abc import Mapping
@@ -6,8 +6,8 @@ from typing import Any
 
 from enginelab.common.errors import InputError
 from enginelab.common.text import strip_controls
+from enginelab.sizing.architectures import DENSE, EXPERTS, FULL, LINEAR, MAMBA, SLIDING, in_common_keys
 
-FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
 _MAX_LAYERS = 1024
 
 # A key that matches, and is set, announces layers whose cache or weights follow other rules.
@@ -29,7 +29,7 @@ _FOREIGN = {
 class Keys:
     def __init__(self, config: Mapping[str, Any]) -> None:
         # Some keys stay at the top when the rest move under text_config.
-        self._values = dict(config) | section(config, "text_config")
+        self._values = in_common_keys(dict(config) | section(config, "text_config"))
 
     def get(self, name: str) -> Any:
         return self._values.get(name)
@@ -66,7 +66,7 @@ class Keys:
         if not isinstance(kinds, list) or len(kinds) != layers:
             raise InputError(f"the config's `layer_types` should list its {layers} layers")
         for kind in kinds:
-            if kind not in (FULL, SLIDING, LINEAR):
+            if kind not in (FULL, SLIDING, LINEAR, MAMBA, DENSE, EXPERTS):
                 raise InputError(
                     f"layers of the kind {kind!r:.60} cannot be sized; "
                     f"the known kinds are {FULL}, {SLIDING} and {LINEAR}"

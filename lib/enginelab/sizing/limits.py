@@ -8,8 +8,11 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
+from enginelab.common.errors import InputError
 from enginelab.sizing.deployment import Deployment, Matrices
 from enginelab.sizing.memory import fit
+
+_TFLOPS_A_GB_PER_S = 0.15  # assumed where a card's arithmetic is not given; it is the A100's ratio
 
 
 @dataclass(frozen=True)
@@ -72,12 +75,16 @@ def floor(deployment: Deployment, load: Load) -> Floor:
 def work(deployment: Deployment, load: Load, *, best_case: bool) -> Work:
     """In the best case all tokens choose the same experts, and every kernel uses its fastest arithmetic."""
     shape, gpu = deployment.shape, deployment.gpu
+    if not gpu.bandwidth_gb_per_s:
+        raise InputError(f"speed figures need the bandwidth of the {gpu.name} card, such as 768GB/s")
     bytes_per_s = gpu.bandwidth_gb_per_s * 1e9 * deployment.tp
+    tflops_16bit = gpu.tflops_16bit or (
+        math.inf if best_case else _TFLOPS_A_GB_PER_S * gpu.bandwidth_gb_per_s
+    )
 
     def flops_per_s(matmul: str) -> float:
-        int8_tflops = 2 * gpu.tflops_16bit if best_case else None
-        tflops = {"fp8": gpu.tflops_fp8, "int8": int8_tflops}.get(matmul) or gpu.tflops_16bit
-        return tflops * 1e12 * deployment.tp
+        fastest = {"int8": 2 * tflops_16bit, "fp4": gpu.tflops_fp4} if best_case else {}
+        return ({"fp8": gpu.tflops_fp8, **fastest}.get(matmul) or tflops_16bit) * 1e12 * deployment.tp
 
     def share(group: Matrices, tokens: int) -> float:
         if group.role in ("embedding", "vision"):  # a lookup, and idle on text
@@ -96,9 +103,9 @@ def work(deployment: Deployment, load: Load, *, best_case: bool) -> Work:
     start, end = load.input_tokens, load.input_tokens + max(1.0, load.steps)
     cache_bytes, attention_flops = float(shape.state_bytes), 0.0
     for layer, number in Counter(shape.attention).items():
-        mean_tokens = _pairs(start, end, layer.window) / (end - start)
+        mean_tokens = _pairs(start, end, layer.reach) / (end - start)
         cache_bytes += number * deployment.layer_bytes_per_token(layer) * mean_tokens
-        pairs = _pairs(max(0.0, start - load.new_tokens), start, layer.window)
+        pairs = _pairs(max(0.0, start - load.new_tokens), start, layer.reach)
         attention_flops += number * layer.flops_per_pair * pairs
     attention_s = attention_flops / flops_per_s("fp8" if deployment.kv_bits == 8 else "16bit")
     return Work(

@@ -29,9 +29,33 @@ def fit(deployment: Deployment, context: int) -> Fit:
     each_gib = _GGUF_OVERHEAD_GIB if deployment.gguf else each_gib
     overhead = Range(*(round(gib * GIB * deployment.tp) for gib in each_gib))
     budget = round(deployment.gpu.memory_bytes * deployment.tp * deployment.memory_share)
-    cache = Range(*(max(0, budget - deployment.weight_bytes - taken) for taken in reversed(overhead)))
-    sequence = deployment.sequence_bytes(context)
-    return Fit(budget, overhead, cache, sequence, Range(*(room // sequence for room in cache)))
+    fixed = deployment.weight_bytes + deployment.pooled_states * deployment.shape.state_bytes
+    cache = Range(*(max(0, budget - fixed - taken) for taken in reversed(overhead)))
+    sequences = Range(*(room // max(1, deployment.footprint_bytes(context)) for room in cache))
+    return Fit(budget, overhead, cache, deployment.sequence_bytes(context), sequences)
+
+
+def cache_tokens(deployment: Deployment, context: int) -> int:
+    """The cache's likely size as engines log it: the sequences that fit, times their length."""
+    return round(
+        context * fit(deployment, context).cache_bytes.likely / max(1, deployment.footprint_bytes(context))
+    )
+
+
+@dataclass(frozen=True)
+class SessionSize:
+    context: int
+    depth_tokens: int  # of a typical agent's history
+    shared_tokens: int  # of those, the system prompt, which a prefix cache holds once for all
+
+
+def sessions_that_fit(deployment: Deployment, session: SessionSize) -> Range[int]:
+    if deployment.gguf:  # each has a slot for its whole context
+        return fit(deployment, session.context).sequences
+    shared = session.shared_tokens * deployment.kv_bytes_per_token
+    own = max(1, deployment.footprint_bytes(session.depth_tokens) - shared)
+    most = deployment.pooled_states or 1 << 62  # each keeps one of them
+    return Range(*(min(most, max(0, room - shared) // own) for room in fit(deployment, 1).cache_bytes))
 
 
 def why_not_fit(deployment: Deployment, context: int, users: int = 1) -> str | None:
@@ -47,6 +71,7 @@ def why_not_fit(deployment: Deployment, context: int, users: int = 1) -> str | N
         )
     who = "one sequence" if users == 1 else f"{users:,} sequences"
     return (
-        f"the cache for {who} of {context:,} tokens is {size(users * room.sequence_bytes)}, and {where} "
+        f"the cache for {who} of {context:,} tokens is "
+        f"{size(users * deployment.footprint_bytes(context))}, and {where} "
         f"has at most {size(room.cache_bytes.high)} beside the weights, enough for {room.sequences.high:,}"
     )

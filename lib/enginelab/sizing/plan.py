@@ -6,7 +6,7 @@ from typing import Any
 from enginelab.common.text import count, join
 from enginelab.sizing.deployment import Deployment
 from enginelab.sizing.limits import Load, floor
-from enginelab.sizing.memory import fit, why_not_fit
+from enginelab.sizing.memory import SessionSize, fit, sessions_that_fit, why_not_fit
 from enginelab.sizing.speed import predict
 from enginelab.sizing.units import Range, size
 
@@ -16,6 +16,8 @@ class Plan:
     deployment: Deployment
     context: int
     load: Load | None = None
+    session: SessionSize | None = None  # None where the context is too short for an agent
+    engine: str = ""
 
     def values(self) -> dict[str, Any]:
         room = fit(self.deployment, self.context)
@@ -26,6 +28,11 @@ class Plan:
             "sequences_that_fit": room.sequences.likely,
             "sequences_that_fit_range": [room.sequences.low, room.sequences.high],
         }
+        if self.session:
+            fewest, sessions, most = sessions_that_fit(self.deployment, self.session)
+            values |= {"agent_sessions_that_fit": sessions, "agent_sessions_that_fit_range": [fewest, most]}
+        if not self.deployment.gpu.is_validated:
+            values["unvalidated"] = [f"the {self.deployment.gpu.name}"]
         if self.load:
             guess = predict(self.deployment, self.load)
             low, likely, high = (round(value, 3) for value in guess.tpot_ms)
@@ -43,6 +50,14 @@ class Plan:
         if not fit(deployment, self.context).sequences.likely:
             why = why_not_fit(deployment, self.context) or "one might, if the engine's overhead is small"
             notes.append(f"No sequence fits: {why}.")
+        if self.session and not deployment.gguf:
+            notes.append(
+                "A sequence fills the context. A typical agent's session is only "
+                f"{self.session.depth_tokens:,} tokens deep, and shares its first "
+                f"{self.session.shared_tokens:,} with the others."
+            )
+        if not deployment.gpu.is_validated:
+            notes.append(f"Predictions for the {deployment.gpu.name} card are unvalidated.")
         if shape.max_context and self.context > shape.max_context:
             notes.append(f"The context is longer than the model's own limit of {shape.max_context:,}.")
         if not deployment.gguf and any(layer.kv_heads % deployment.tp for layer in shape.attention):
@@ -63,12 +78,21 @@ class Plan:
             "Left for the cache": f"{size(room.cache_bytes.low)} to {size(room.cache_bytes.high)}",
             "Cache a token": f"{deployment.kv_bytes_per_token:,} bytes ({deployment.kv_bits:g}-bit)",
         }
+        if deployment.pooled_states:
+            memory["Pool of states"] = size(deployment.pooled_states * deployment.shape.state_bytes)
         if fixed := room.sequence_bytes - deployment.kv_bytes_per_token * self.context:
             memory["Windows and state"] = f"{size(fixed)} a sequence"
+        if (extra := deployment.footprint_bytes(self.context) - room.sequence_bytes) > 0:
+            memory["The engine's copies"] = f"{size(extra)} a sequence"
         memory["One sequence"] = f"{size(room.sequence_bytes)} at {self.context:,} tokens"
         memory["Sequences that fit"] = _range(Range(*map(float, room.sequences)), 0)
+        if self.session:
+            memory["Agent sessions"] = _range(
+                Range(*map(float, sessions_that_fit(deployment, self.session))), 0
+            )
         model = f"{deployment.shape.parameters / 1e9:,.2f} B parameters"
-        parts = [_block(f"Memory, predicted: {model} on {deployment.tp} × {deployment.gpu.name}", memory)]
+        where = f"{deployment.tp} × {deployment.gpu.name}" + (f", with {self.engine}" if self.engine else "")
+        parts = [_block(f"Memory, predicted: {model} on {where}", memory)]
         if self.load:
             parts.append(self._speed(self.load))
         return "\n\n".join(filter(None, [*parts, "\n".join(self.notes())]))

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from enginelab.common.errors import InputError
-from enginelab.sizing.keys import LINEAR, SLIDING, Keys, section
+from enginelab.sizing.architectures import DENSE, EXPERTS, LINEAR, MAMBA, SLIDING
+from enginelab.sizing.keys import Keys, section
 
 Role = Literal["linear", "experts", "small", "embedding", "head", "vision"]
 
@@ -28,6 +29,12 @@ class Attention:
     values_per_head: int  # a token's key and value together
     flops_per_pair: int  # of a query token and a cached token, over all heads
     window: int | None
+    attended: int | None = None  # where a token reads fewer than are cached
+    index_bytes: int = 0  # that sparse attention's indexer keeps for each token, on every GPU
+
+    @property
+    def reach(self) -> int | None:
+        return self.attended or self.window
 
 
 @dataclass(frozen=True)
@@ -60,18 +67,21 @@ def read_shape(config: Mapping[str, Any]) -> Shape:
     tensors += _vision_tower(Keys(section(config, "vision_config")))
     attention, state_bytes = [], 0
     for index, kind in enumerate(kinds):
-        if kind == LINEAR:
-            mixer, state = _linear_attention(keys, hidden)
+        mixer: list[Tensor] = []
+        if kind in (LINEAR, MAMBA):
+            mixer, state = (_linear_attention if kind == LINEAR else _mamba)(keys, hidden)
             state_bytes += state
-        else:
-            mixer, cache = (_latent if keys.optional("kv_lora_rank") else _grouped)(keys, hidden, kind)
+        elif kind not in (DENSE, EXPERTS):
+            is_latent = keys.optional("kv_lora_rank")
+            mixer, cache = _latent(keys, hidden, kind, index) if is_latent else _grouped(keys, hidden, kind)
             attention.append(cache)
-        for tensor in (*mixer, *_feed_forward(keys, hidden, index)):
+        for tensor in (*mixer, *_feed_forward(keys, hidden, kind, index)):
             tensors.append(Tensor(f"layers.{index}.{tensor.name}", tensor.parameters, tensor.role))
     routed_share = _routed_share(keys)
     features = {
         "sliding windows": any(layer.window for layer in attention),
         "linear attention": state_bytes,
+        "sparse attention": keys.optional("attended_tokens"),
         "latent attention": keys.optional("kv_lora_rank"),
         "experts": routed_share < 1,
     }
@@ -114,10 +124,12 @@ def _grouped(keys: Keys, hidden: int, kind: str) -> tuple[list[Tensor], Attentio
     }
     tensors = [Tensor(f"self_attn.{name}", hidden * width) for name, width in widths.items()]
     both = head_dim + value_dim
-    return tensors, Attention(kv_heads, both, 2 * heads * both, _window(keys, kind))
+    window = _window(keys, kind)
+    attended = window // 2 if window and keys.get("window_is_chunk") else None
+    return tensors, Attention(kv_heads, both, 2 * heads * both, window, attended)
 
 
-def _latent(keys: Keys, hidden: int, kind: str) -> tuple[list[Tensor], Attention]:
+def _latent(keys: Keys, hidden: int, kind: str, index: int) -> tuple[list[Tensor], Attention]:
     heads, rank = keys.required("num_attention_heads"), keys.required("kv_lora_rank")
     rope, nope = keys.required("qk_rope_head_dim"), keys.required("qk_nope_head_dim")
     value_dim, query_rank = keys.required("v_head_dim"), keys.optional("q_lora_rank")
@@ -128,9 +140,34 @@ def _latent(keys: Keys, hidden: int, kind: str) -> tuple[list[Tensor], Attention
         "kv_b_proj": rank * heads * (nope + value_dim),
         "o_proj": heads * value_dim * hidden,
     }
+    attended, index_bytes = keys.optional("attended_tokens"), 0
+    if attended and _of_layer(keys, "indexer_types", index) != "shared":
+        width = keys.required("index_head_dim")
+        sizes["indexer"] = keys.required("index_n_heads") * (query_rank * width + hidden) + hidden * width
+        index_bytes = width + width // 128 * 4  # in FP8, with a scale for each 128 values
     tensors = [Tensor(f"self_attn.{name}", size) for name, size in sizes.items()]
     # All heads read one latent vector, which stands for the key and the value.
-    return tensors, Attention(1, rank + rope, 2 * heads * (nope + rope + value_dim), _window(keys, kind))
+    flops = 2 * heads * (nope + rope + value_dim)
+    return tensors, Attention(1, rank + rope, flops, _window(keys, kind), attended or None, index_bytes)
+
+
+def _of_layer(keys: Keys, name: str, index: int) -> Any:
+    """The layer's entry in a list, or None if the key holds no list."""
+    values = keys.get(name)
+    return values[index] if isinstance(values, list) and index < len(values) else None
+
+
+def _mamba(keys: Keys, hidden: int) -> tuple[list[Tensor], int]:
+    heads, size = keys.required("ssd_mamba_num_heads"), keys.required("ssd_ssm_state_size")
+    width, kernel = heads * keys.required("ssd_mamba_head_dim"), keys.required("conv_kernel")
+    channels = width + 2 * keys.required("n_groups") * size
+    tensors = [
+        Tensor("mlp.in_proj", hidden * (width + channels + heads)),
+        Tensor("mlp.out_proj", width * hidden),
+        Tensor("mlp.conv1d", channels * (kernel + 1) + width, "small"),
+    ]
+    value_bytes = 4 if keys.get("ssd_mamba_ssm_cache_dtype") == "float32" else 2
+    return tensors, width * size * value_bytes + channels * (kernel - 1) * 2
 
 
 def _linear_attention(keys: Keys, hidden: int) -> tuple[list[Tensor], int]:
@@ -161,28 +198,40 @@ def _routed_share(keys: Keys) -> float:
     return keys.required(*chosen) / _experts(keys)
 
 
-def _feed_forward(keys: Keys, hidden: int, index: int) -> Iterator[Tensor]:
-    gated = keys.get("rms_norm_eps") or keys.get("hidden_act") in (None, "silu", "swish", "swiglu")
-    matrices = ("gate_proj", "up_proj", "down_proj")[0 if gated else 1 :]
+def _has_experts(keys: Keys, index: int) -> bool:
     dense_layers = keys.get("mlp_only_layers") or []
     if not isinstance(dense_layers, list):
         raise InputError(f"the config's `mlp_only_layers` should be a list, not {dense_layers!r:.40}")
-    sparse = (
+    if (listed := _of_layer(keys, "moe_layer_freq", index)) is not None:
+        return bool(listed)
+    return bool(
         _experts(keys)
         and index >= keys.optional("first_k_dense_replace", "num_dense_layers")
         and index not in dense_layers
         and (index + 1) % (keys.optional("decoder_sparse_step") or 1) == 0
         and index % (keys.optional("moe_layer_freq") or 1) == 0
     )
-    if not sparse or keys.get("enable_moe_block"):  # that block runs beside the dense one
+
+
+def _feed_forward(keys: Keys, hidden: int, kind: str, index: int) -> Iterator[Tensor]:
+    gated = keys.get("rms_norm_eps") or keys.get("hidden_act") in (None, "silu", "swish", "swiglu")
+    is_beside = keys.get("enable_moe_block")  # Gemma's experts run beside the dense block
+    if keys.get("has_lone_layers"):
+        gated, dense, sparse = False, kind == DENSE, kind == EXPERTS
+    else:
+        dense = not (sparse := _has_experts(keys, index)) or bool(is_beside)
+    matrices = ("gate_proj", "up_proj", "down_proj")[0 if gated else 1 :]
+    if dense:
         yield from (Tensor(f"mlp.{name}", hidden * keys.required("intermediate_size")) for name in matrices)
     if sparse:
         width = keys.required("moe_intermediate_size", "expert_intermediate_size", "intermediate_size")
         shared = keys.optional("shared_expert_intermediate_size", "shared_intermediate_size")
         shared = shared or width * keys.optional("n_shared_experts", "num_shared_experts")
-        yield Tensor("mlp.gate", hidden * _experts(keys), "small")
+        latent = keys.optional("moe_latent_size")  # the experts then work in a narrower space
+        yield Tensor("mlp.gate", hidden * (_experts(keys) + 2 * latent), "small")
         for name in matrices:
-            yield Tensor(f"mlp.experts.0.{name}", hidden * width * _experts(keys), "experts")
+            parameters = (latent or hidden) * width * _experts(keys)
+            yield Tensor(f"{'' if is_beside else 'mlp.'}experts.0.{name}", parameters, "experts")
             yield Tensor(f"mlp.shared_experts.{name}", hidden * shared)
 
 

@@ -48,7 +48,7 @@ _OWN_WORDS = re.compile(
     r"HTTP \d+|no token for [\d.]+ s|cannot (connect|download|pull|run|install)|unreadable event"
     r"|the (connection broke|stream ended)( after \d+ events)?|the reply was empty|the server reported"
     rf"|{SERVER_CHANGED}|the (engine|server) (ran|needs|could|refused|found|filled|does|hung|crashed)\b"
-    r"((?!; its log ends).)*"
+    r"((?!; its log).)*"
 )
 # The parts of our notes that quote the user or a server.
 _QUOTED = re.compile(

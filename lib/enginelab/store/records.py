@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from enginelab.common.secrets import Secrets
 from enginelab.common.text import map_text
 from enginelab.load.loop_monitor import LoopStats
+from enginelab.sizing.declared import BESIDE
 from enginelab.study.keys import StudyKeys
 from enginelab.study.point import Point
 from enginelab.study.schema import Study
@@ -29,6 +30,11 @@ def now() -> str:
 
 def fingerprint(value: Any) -> str:
     return f"sha256:{hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]}"
+
+
+def config_fingerprint(config: Mapping[str, Any]) -> str:
+    """Of config.json alone, which is all that the first release stored."""
+    return fingerprint({key: value for key, value in config.items() if key != BESIDE})
 
 
 def what_changed(before: Mapping[str, str], after: Mapping[str, str]) -> str | None:
@@ -158,6 +164,16 @@ class ProbeResult(Stored):
     answers: list[ProbeAnswer] | None = None
 
 
+class MemoryUse(Stored):
+    """What arithmetic expected of a launch on a GPU. The first four are fields of a `Deployment`."""
+
+    memory_share: float
+    kv_bits: float
+    states_a_sequence: int
+    pooled_states: int
+    cache_tokens: int
+
+
 class Launch(Stored):
     """One start of an engine, one visit to a running server, or one imported result."""
 
@@ -180,6 +196,8 @@ class Launch(Stored):
     gguf_bytes: int | None = None
     sequences: int | None = None
     slot_tokens: int | None = None
+    equal_memory: bool | None = None  # unless true, it had the first release's defaults, and keeps them
+    memory: MemoryUse | None = None
     machine: Machine | None = None
     gpus: list[int] | None = None
     gpu_in_use: str | None = None
@@ -201,7 +219,7 @@ class Launch(Stored):
             "the image": self.digest,
             "the engine's package": self.package,
             WEIGHTS: self.revision,
-            CONFIG: fingerprint(self.config) if self.config else None,
+            CONFIG: config_fingerprint(self.config) if self.config else None,
         }
         return {name: value for name, value in known.items() if value} | self.identity
 

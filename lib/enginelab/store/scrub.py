@@ -23,7 +23,18 @@ _OF_MANIFEST = {
 }
 _OF_LAUNCH = {
     *("id", "arm", "started", "api", "runtime", "digest", "package", "revision", "format", "config", "tool"),
-    *("gguf_bytes", "sequences", "slot_tokens", "machine", "gpus", "ready_s", "probe", "took_s", "log_facts"),
+    *(
+        "gguf_bytes",
+        "sequences",
+        "slot_tokens",
+        "machine",
+        "gpus",
+        "ready_s",
+        "probe",
+        "took_s",
+        "log_facts",
+        "memory",
+    ),
 }
 _VERSION = re.compile(r"[vb]?\d[\w.+-]{0,39}")
 

@@ -5,7 +5,9 @@ import random
 from bisect import bisect
 from collections.abc import Iterator
 from itertools import count
+from statistics import fmean
 
+from enginelab.sizing import SessionSize
 from enginelab.study.sessions import Percentiles, Sessions
 from enginelab.workloads.turns import Block, Turn
 
@@ -13,6 +15,7 @@ _RANKS = (0.0, 0.1, 0.5, 0.9, 0.99)
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _MAX_NEW_SHARE = 0.15  # of the context; the recorded tail includes compactions, which are made apart here
 _MAX_OUTPUT_SHARE = 0.05
+MAX_SYSTEM_SHARE = 0.4
 MARGIN_TOKENS = 16  # for a start token, and what engines hold back
 
 
@@ -43,6 +46,14 @@ def start_tokens(spec: Sessions, context: int, user: int) -> int:
     limit = prompt_limit(context)
     fitting = sum(spec.scale * quantile(spec.depth_tokens, step / 200) <= limit for step in range(200)) / 200
     return min(limit, round(spec.scale * quantile(spec.depth_tokens, spaced(user) * fitting)))
+
+
+def typical_session(spec: Sessions, context: int) -> SessionSize | None:
+    """None if the system prompt leaves a session too little room."""
+    if (shared := round(spec.scale * spec.system_tokens)) > MAX_SYSTEM_SHARE * context:
+        return None
+    depth = round(fmean(start_tokens(spec, context, user) for user in range(200)))
+    return SessionSize(context, max(depth, shared), shared)
 
 
 def session(spec: Sessions, context: int, user: int, seed: str) -> Iterator[Turn]:

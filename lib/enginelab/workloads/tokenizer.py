@@ -40,7 +40,9 @@ class Tokenizer:
         return sorted(stem for stem in stems if len(stem) > 2 and stem.isascii() and stem.isalpha())
 
 
-def find_tokenizer(study: Study, stored: str | None = None) -> tuple[Tokenizer | None, str]:
+def find_tokenizer(
+    study: Study, stored: str | None = None, *, offline: bool = False
+) -> tuple[Tokenizer | None, str]:
     """The tokenizer and its name, or None and the reason. A resumed run keeps its `stored` one."""
     name = study.tokenizer or stored or study.model or next(iter(study.resolved_arms.values())).model or ""
     revision = study.revision if name == study.model else None
@@ -51,6 +53,8 @@ def find_tokenizer(study: Study, stored: str | None = None) -> tuple[Tokenizer |
         return None, f"'{name}' is not the name of a Hub model"
     try:
         if not ((file := Path(name).expanduser()).suffix == ".json" and file.is_file()):
+            if offline and not (file.is_dir() or hub.cached(name, "tokenizer.json", revision)):
+                return None, "it has not been downloaded"
             file = hub.one_file(name, "tokenizer.json", revision, _DEADLINE_S)
     except (LabError, OSError) as fault:
         return None, str(fault)

@@ -50,8 +50,8 @@ class Capacity:
     @property
     def cache(self) -> tuple[int, str] | None:
         """The tokens that the engine's own cache holds, and where that figure is from."""
-        if logged := self.arm.latest.log_facts.get("kv_cache_tokens"):
-            return int(logged.replace(",", "")), "logged"
+        if logged := self.arm.logged("kv_cache_tokens"):
+            return logged, "logged"
         if self.slots:
             return self.slots * (self.arm.latest.slot_tokens or 0), f"in {count(self.slots, 'slot')}"
         deployment = self.arm.deployment()

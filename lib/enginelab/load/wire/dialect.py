@@ -39,6 +39,7 @@ class Event:
     output_tokens: int | None = None
     cached_tokens: int | None = None
     reasoning_tokens: int | None = None  # of the output tokens
+    new_tokens: int | None = None  # in this event, where the server keeps no running total
     is_reasoning: bool = False
     may_be_token: bool = False  # if it has no text, it may still be a special token or half a character
 
@@ -51,6 +52,9 @@ class Dialect:
     parse: Callable[[Json], Event]
     # Fields that help but that some servers refuse.
     optional: Mapping[str, Any] = field(default_factory=dict)
+    finish: Callable[[Json], Json] | None = None  # applied once the user's own fields are in the body
+    spare_fields: tuple[str, ...] = ()  # of the body, for some servers only; the probe may drop them together
+    forces_length: bool = False  # it takes `ignore_eos`
     takes_images: bool = False
     opens_with_role: bool = False  # its first event may name the speaker and hold no token
     takes_field: Callable[[str], bool] = SAMPLING_FIELDS.__contains__  # of a request's `fields`

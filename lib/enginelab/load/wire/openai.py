@@ -97,6 +97,7 @@ COMPLETIONS = Dialect(
     _completions_body,
     _parse,
     _USAGE,
+    forces_length=True,
     takes_field=lambda name: name not in _CHAT_ONLY,
 )
 CHAT = Dialect(
@@ -105,6 +106,7 @@ CHAT = Dialect(
     _chat_body,
     _parse,
     _USAGE,
+    forces_length=True,
     takes_images=True,
     opens_with_role=True,
     takes_field=lambda _: True,

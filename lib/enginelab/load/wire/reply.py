@@ -153,6 +153,8 @@ class Reply:
         self.input_tokens = event.input_tokens or self.input_tokens
         if event.output_tokens:
             self.output_tokens, self.reasoning_tokens = event.output_tokens, event.reasoning_tokens
+        elif event.new_tokens:
+            self.output_tokens = (self.output_tokens or 0) + event.new_tokens
         if event.cached_tokens is not None:
             self.cached_tokens = event.cached_tokens
         if event.finish_reason:

@@ -1,6 +1,7 @@
 """From the words of a claim to things that can be sized."""
 
 import re
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -29,12 +30,14 @@ def _config(model: str) -> dict[str, Any] | str:
 
 def gpu_variants(name: str) -> list[sizing.GpuSpec]:
     """Every card that a name such as `h100` or `A100 80GB` may mean, the fastest first."""
-    words = set(re.findall(r"[a-z]+\d*|\d+", re.sub(r"nvidia|gb|(?<=sxm)\d", " ", name.lower())))
+    words = set(
+        re.findall(r"l40s|rtx|[a-z]+\d*|\d+", re.sub(r"nvidia|geforce|gb|(?<=sxm)\d", " ", name.lower()))
+    )
     if "h200" in words:
         words.discard("sxm")
     return [
         gpu
-        for gpu in sorted(sizing.GPUS.values(), key=lambda gpu: -gpu.bandwidth_gb_per_s)
+        for gpu in sorted(sizing.GPUS.values(), key=lambda gpu: -(gpu.bandwidth_gb_per_s or 0))
         if words <= {*gpu.name.split("-"), str(round(gpu.memory_gib + 0.5))}
         and gpu.name.split("-")[0] in words
     ]
@@ -45,7 +48,9 @@ def deploy_as(
 ) -> sizing.Deployment:
     word = precision(weights)
     quantization = {"16-bit": "none", "4-bit": "awq"}.get(word, word)
-    return sizing.deploy(config, gpu, tp=tp, quantization=quantization, kv_dtype=kv)
+    deployment = sizing.deploy(config, gpu, tp=tp, quantization=quantization, kv_dtype=kv)
+    # In the claim's favour, llama.cpp may have had the whole card.
+    return replace(deployment, memory_share=1.0) if deployment.gguf else deployment
 
 
 def deployments(claim: Claim) -> list[sizing.Deployment]:

@@ -6,11 +6,14 @@ from typing import Any
 
 import pandas as pd
 
+from enginelab.analysis.arms import ArmRecord
 from enginelab.analysis.results import Results
 from enginelab.common.text import count
 from enginelab.report.claims import conditions
 from enginelab.store.metrics import WITH_INTERVALS
 from enginelab.study.point import Point
+
+_FORKS = ("deepfusionkernel",)
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,12 @@ def _estimate(row: Mapping[Any, Any], name: str) -> Estimate:
     return Estimate(row[name], None if pd.isna(low) else (low, high))
 
 
+def _engine(arm: ArmRecord) -> str | None:
+    """A fork with published figures of its own is not the engine that it patches."""
+    image = (arm.settings.image or "").lower()
+    return next((fork for fork in _FORKS if fork in image), arm.settings.engine)
+
+
 def cells_of(run: Results) -> Iterator[MeasuredCell]:
     for row in run.cells.to_dict("records"):
         arm, point = run.arms[row["arm"]], Point.of(row)
@@ -69,7 +78,7 @@ def cells_of(run: Results) -> Iterator[MeasuredCell]:
             yield MeasuredCell(
                 run=run.path.name,
                 arm=row["arm"],
-                engine=arm.settings.engine,
+                engine=_engine(arm),
                 engine_version=arm.version,
                 model=arm.settings.model or "unknown",
                 precision=conditions.precision(served) if served else None,

@@ -8,6 +8,7 @@ import yaml
 
 from enginelab.analysis.answer import Answer
 from enginelab.analysis.arms import ArmRecord
+from enginelab.analysis.caches import predicted_tokens
 from enginelab.analysis.kinds import decide
 from enginelab.analysis.results import Results
 from enginelab.common.text import count, join
@@ -69,6 +70,7 @@ def differences(run: Results) -> View:
 
 
 def arm_facts(arm: ArmRecord) -> dict[str, str]:
+    logged, predicted = arm.logged("kv_cache_tokens"), predicted_tokens(arm)
     facts = {
         "Engine": arm.settings.engine,
         "Version": arm.version,
@@ -81,7 +83,8 @@ def arm_facts(arm: ArmRecord) -> dict[str, str]:
         "Image": arm.latest.image,
         "API": arm.latest.api,
         "Server": arm.settings.url,
-        "KV cache, tokens": arm.latest.log_facts.get("kv_cache_tokens"),
+        "KV cache, tokens": f"{logged:,} logged" if logged else "",
+        "Predicted KV cache, tokens": f"{predicted:,}" if predicted else "",
         "Measured by": arm.latest.tool,
     }
     return {name: str(value or "") for name, value in facts.items()}

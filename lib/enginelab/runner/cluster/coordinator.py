@@ -181,6 +181,7 @@ class _Coordinator:
             runner.state.manifest.revisions,
             runner.needs_thorough_probe(name),
             runner.state.facts[name],
+            runner.state.earlier,
             ["it shared its host's CPU cores with other arms that ran at the same time"] if crowded else [],
         )
         key = f"enginelab-{uuid.uuid4().hex}"

@@ -27,6 +27,7 @@ class Job:
     revisions: dict[str, str]
     thorough: bool
     facts: Facts
+    earlier: dict[str, Launch]
     notes: list[str]
 
 
@@ -53,7 +54,7 @@ def _run(job: Job, send: pipes.Send) -> None:
     with tempfile.TemporaryDirectory(prefix="enginelab-") as folder:
         (file := Path(folder, "tokenizer.json")).write_bytes(job.tokenizer or b"")
         workload = Workload(study, job.seed, Tokenizer(file) if job.tokenizer else None, job.sources)
-        ready = make_ready(study, [arm], workload.demand, job.revisions, say)
+        ready = make_ready(study, [arm], workload.demand, job.revisions, job.earlier, say)
         if cause := ready.failures.get(arm):
             raise LabError(cause)
         send(("revisions", job.revisions))

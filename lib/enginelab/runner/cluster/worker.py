@@ -17,11 +17,7 @@ from enginelab.serving.runtimes import gpus, machine
 
 def describe(dask_worker: Worker) -> dict[str, Any]:
     """A worker owns the GPUs of its CUDA_VISIBLE_DEVICES, or else all, up to its `GPU` resource."""
-    cards, named = gpus.detect(), os.environ.get("CUDA_VISIBLE_DEVICES")
-    if named is not None:
-        cards = [
-            card for name in named.split(",") for card in cards if gpus.is_named(card.index, name.strip())
-        ]
+    cards = gpus.visible()
     resource = dask_worker.state.total_resources.get("GPU")
     about = machine.describe()
     return {

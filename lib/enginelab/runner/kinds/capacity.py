@@ -9,14 +9,15 @@ from typing import Any
 from enginelab.common.errors import InputError
 from enginelab.common.strict import Role
 from enginelab.common.text import count, duration
-from enginelab.runner import outlook
+from enginelab.runner import forecast, outlook
 from enginelab.runner.kinds import Scheduler
 from enginelab.runner.runner import Runner
 from enginelab.runner.task import Task
-from enginelab.serving.setup import Setup
+from enginelab.serving.setup import Setup, set_up
 from enginelab.study.bracket import Bracket
 from enginelab.study.point import AXES, Point
 from enginelab.study.schema import Study
+from enginelab.workloads.agents import typical_session
 
 Choice = Callable[[str], int | None]  # an arm's next number of users, or None when it has had enough
 
@@ -31,7 +32,7 @@ def _check(study: Study) -> None:
             raise InputError(f"`{key}` does not apply to a capacity study")
     if study.most_users < (study.users or 0):
         raise InputError("`max_users` is below `users`")
-    if not study.trace and study.sessions.scale * study.sessions.system_tokens > 0.4 * context:
+    if not study.trace and not typical_session(study.sessions, context):
         raise InputError("the system prompt takes over 40% of the `context`; lower `sessions.scale`")
     for name, arm in study.resolved_arms.items():
         if (arm.context or 0) < context:
@@ -43,14 +44,10 @@ def _conditions(study: Study) -> dict[str, Any]:
     return {"load": "users", "slo": study.slo, "context": study.context}
 
 
-def _describe(study: Study, _: Mapping[str, Setup | None]) -> list[str]:
+def _describe(study: Study, setups: Mapping[str, Setup | None]) -> list[str]:
     search = f"starts at {count(study.users or 1, 'user')} and goes up to {study.most_users:,}"
-    budget = "unknown without a `time_budget`"
-    if study.time_budget:
-        budget = f"at most the `time_budget` of {duration(study.time_budget)}"
     return [
-        f"# Cells: each arm's search {search}, in trials of {duration(study.trial_s)}.",
-        f"# The time and the GPU hours are {budget}.",
+        f"# {line}" for line in (f"Cells: each arm's search {search}.", *forecast.of_search(study, setups))
     ]
 
 
@@ -88,12 +85,10 @@ class Search:
             self._runner.progress.say(note)
 
     def _announce(self, arms: list[str]) -> None:
-        study, trials = self._study, sum(map(self._trials_left, arms))
-        wait = f"Predicted: about {duration(trials * study.trial_s)} of load, without downloads and launches."
-        if study.time_budget:
-            wait += f" It stops at the `time_budget` of {duration(study.time_budget)}."
-        size = f"The search takes about {count(trials, 'trial')} of {duration(study.trial_s)}."
-        self._runner.progress.announce(f"{size} {outlook.downloads(study, arms)} {wait}")
+        study = self._study
+        time = forecast.of_search(study, {name: set_up(study, name) for name in arms})
+        resumed = ["The stored trials are not measured again."] if self._state.trials else []
+        self._runner.progress.announce(" ".join([*time, *resumed, outlook.downloads(study, arms)]))
 
     def bracket(self, arm: str) -> Bracket:
         trials = (meta for meta in self._state.trials.values() if meta.arm == arm)

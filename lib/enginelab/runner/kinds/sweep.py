@@ -9,7 +9,6 @@ from enginelab.runner import forecast, outlook
 from enginelab.runner.kinds import Scheduler
 from enginelab.runner.runner import Runner
 from enginelab.runner.task import Task
-from enginelab.serving.fitting import deployment_of
 from enginelab.serving.setup import Setup, set_up
 from enginelab.study.schema import Study
 
@@ -64,7 +63,7 @@ def _run(runner: Runner) -> None:
 def _announce(runner: Runner, tasks: list[Task]) -> None:
     study, arms = runner.study, list(dict.fromkeys(task.arm for task in tasks))
     time = outlook.time_from_history(study, runner.state, tasks)
-    time = time or _estimate(study, {name: set_up(study, name) for name in arms})
+    time = time or forecast.of_sweep(study, {name: set_up(study, name) for name in arms})
     time = time or "How long it takes is known after the first trial."
     runner.progress.announce(
         f"This measures {count(len(tasks), 'trial')}. {outlook.downloads(study, arms)} {time}"
@@ -77,26 +76,7 @@ def _describe(study: Study, setups: Mapping[str, Setup | None]) -> list[str]:
         requests = study.requests_at(point)
         lines.append(f"#   {point}: {count(requests, 'request') if requests else duration(study.trial_s)}")
     unknown = "No time is predicted. That needs `duration_s`, or a GPU (`plan_gpu`) and the model's config."
-    return [*lines, "", f"# {_estimate(study, setups) or unknown}"]
-
-
-def _estimate(study: Study, setups: Mapping[str, Setup | None]) -> str | None:
-    total_s = gpu_s = 0.0
-    for setup in setups.values():
-        deployment = setup and deployment_of(study, setup)
-        trials_s = [forecast.trial_s(study, point, deployment or None) for point in study.points]
-        if None in trials_s:
-            return None
-        launches = (study.rounds if study.relaunch else 1) if setup and setup.gpus else 0
-        arm_s = study.rounds * sum(filter(None, trials_s)) + launches * forecast.LAUNCH_S
-        total_s, gpu_s = total_s + arm_s, gpu_s + arm_s * (len(setup.gpus) if setup else 0)
-    if not gpu_s:
-        return f"Predicted: {duration(total_s)} of load, without downloads and launches."
-    cost = f", costing {gpu_s / 3600 * study.gpu_price_per_hour:,.2f}" if study.gpu_price_per_hour else ""
-    return (
-        f"Predicted: {duration(total_s)}, or {gpu_s / 3600:.1f} GPU hours{cost}. "
-        f"That assumes {duration(forecast.LAUNCH_S)} a launch, and leaves out downloads."
-    )
+    return [*lines, "", f"# {forecast.of_sweep(study, setups) or unknown}"]
 
 
 SCHEDULER = Scheduler(

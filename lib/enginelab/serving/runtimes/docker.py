@@ -86,13 +86,13 @@ class Docker:
             cleanup=[*cleanup, program.image],
         )
 
-    def _gpu_options(self, gpus: tuple[int, ...]) -> list[str]:
+    def _gpu_options(self, gpus: tuple[str, ...]) -> list[str]:
         if not gpus:
             return []
         if self.name == "podman":  # which, without root, may not raise a limit
             return [*(f"--device=nvidia.com/gpu={index}" for index in gpus), "--security-opt=label=disable"]
         # Docker reads this value as CSV, so the inner quotes keep a list of devices whole.
-        devices = f'"device={",".join(map(str, gpus))}"'
+        devices = f'"device={",".join(gpus)}"'
         return ["--gpus", devices, "--ulimit", "memlock=-1", "--ulimit", "stack=67108864"]
 
     def remove_leftovers(self) -> list[str]:

@@ -1,8 +1,10 @@
 """NVIDIA GPUs, through NVML. Without it there are none, and what it cannot read is None."""
 
+import os
 import time
 from collections.abc import Callable, Iterable
 from functools import cache
+from itertools import takewhile
 from typing import Any
 
 import pynvml
@@ -44,7 +46,22 @@ def detect() -> list[Gpu]:
     ]
 
 
-def is_named(index: int, name: str) -> bool:
+def visible_names() -> list[str] | None:
+    """The entries of CUDA_VISIBLE_DEVICES, or None if it is not set."""
+    named = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return None if named is None else [name.strip() for name in named.split(",") if name.strip()]
+
+
+def visible() -> list[Gpu]:
+    """The GPUs that this process may use, in CUDA's order. Like CUDA, it stops at a name that it lacks."""
+    cards = detect()
+    if (names := visible_names()) is None:
+        return cards
+    found = (next((card for card in cards if _is_named(card.index, name)), None) for name in names)
+    return [card for card in takewhile(bool, found) if card]
+
+
+def _is_named(index: int, name: str) -> bool:
     """Whether an entry of CUDA_VISIBLE_DEVICES, which is an index or a UUID, names this GPU."""
     return name == str(index) or (
         name.startswith("GPU-") and str(_read(pynvml.nvmlDeviceGetUUID, index)).startswith(name)

@@ -20,6 +20,8 @@ class Guarded:
     def __init__(self, command: HostCommand) -> None:
         argv, self._cleanup = command.tracked_argv or command.argv, command.cleanup
         env = os.environ | command.env | command.hidden_env | {OWNER_VARIABLE: owner()}
+        if command.path:
+            env["PATH"] = ":".join([*command.path, env.get("PATH", os.defpath)])
         (orders_in, orders), (status, status_out), (output, output_out) = os.pipe(), os.pipe(), os.pipe()
         self._guard = subprocess.Popen(
             [sys.executable, "-I", "-S", guard_main.__file__, "start", str(orders_in), str(status_out)],

@@ -17,7 +17,7 @@ class Program:
     argv: list[str]
     env: dict[str, str]
     secrets: dict[str, str]  # variables whose values must appear in no command line
-    gpus: tuple[int, ...]
+    gpus: tuple[str, ...]  # indexes or UUIDs
     state_dir: Path
     image: str = ""
     host_port: int = 0
@@ -31,6 +31,7 @@ class HostCommand:
     env: dict[str, str] = field(default_factory=dict)  # shown with the command
     hidden_env: dict[str, str] = field(default_factory=dict)
     tracked_argv: list[str] | None = None  # `argv` with the name and label that clean-up goes by
+    path: tuple[str, ...] = ()  # folders that go before the others on PATH
     cleanup: list[str] = field(default_factory=list)
 
 

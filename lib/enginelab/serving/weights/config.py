@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from enginelab.common import files, resources
-from enginelab.common.errors import InputError
+from enginelab.common.errors import InputError, LaunchError
 from enginelab.serving.weights import hub
 
 _QUANTIZED = "awq|gptq|int4|fp8|nvfp4|gguf"
@@ -60,10 +60,15 @@ def _object(path: Path) -> dict[str, Any]:
 
 
 def _from_folder(folder: Path) -> ModelConfig:
-    return ModelConfig(_object(folder / "config.json"), _folder_bytes(folder))
+    try:
+        return ModelConfig(
+            _object(folder / "config.json") | hub.declared_beside(folder), folder_bytes(folder)
+        )
+    except LaunchError as fault:
+        raise InputError(str(fault)) from None
 
 
-def _folder_bytes(folder: Path) -> int | None:
+def folder_bytes(folder: Path) -> int | None:
     if (folder / _INDEX).is_file():  # it is right even while shards are missing
         metadata = _object(folder / _INDEX).get("metadata")
         total = metadata.get("total_size") if isinstance(metadata, dict) else None
@@ -80,14 +85,19 @@ def _folder_bytes(folder: Path) -> int | None:
 def _from_hub(repo: str, revision: str | None) -> ModelConfig:
     began_s = time.monotonic()
     try:
-        found = _from_folder(hub.one_file(repo, "config.json", revision, hub.DEADLINE_S).parent)
+        found = _from_folder(folder := hub.one_file(repo, "config.json", revision, hub.DEADLINE_S).parent)
     except hub.HubError as fault:
         raise NoConfigError(f"the Hub gave no config.json ({fault}); give the path of one") from None
     if found.checkpoint_bytes:
         return found
     sizes = hub.file_sizes(repo, revision, max(0, began_s + hub.DEADLINE_S - time.monotonic())) or {}
     shards = [size for name, size in sizes.items() if _SHARD.fullmatch(name)]
-    return ModelConfig(found.config, sum(shards) if shards and all(shards) else None)
+    for name in sizes.keys() & hub.QUANTIZATION_FILES.keys():
+        try:
+            hub.one_file(repo, name, revision, hub.DEADLINE_S)
+        except hub.HubError as fault:
+            raise InputError(f"{name} declares the format of {repo}, but {fault}") from None
+    return ModelConfig(_from_folder(folder).config, sum(shards) if shards and all(shards) else None)
 
 
 def model_key(name: str) -> str:
@@ -96,8 +106,9 @@ def model_key(name: str) -> str:
     return re.sub(f"(-(instruct|hf|{_QUANTIZED}))+$", "", last)
 
 
-def is_named_as_quantized(model: str) -> bool:
-    return bool(re.search(f"-({_QUANTIZED})", model.lower()))
+def format_in_name(model: str) -> str | None:
+    found = re.search(f"-({_QUANTIZED})", model.rstrip("/").rpartition("/")[2].lower())
+    return found[1].replace("int4", "awq") if found else None
 
 
 @cache

@@ -6,7 +6,7 @@ import json
 import re
 import threading
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from functools import cache
@@ -15,10 +15,16 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from enginelab.common.errors import LaunchError
+from enginelab.sizing.declared import BESIDE
 
 DEADLINE_S = 10.0  # for a small question, not for a download of weights
 _Reply = TypeVar("_Reply")
 CHECKPOINT = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py"]
+QUANTIZATION_FILES = {
+    "hf_quant_config.json": "modelopt",
+    "quantize_config.json": "gptq",
+    "quant_config.json": "awq",
+}
 # Second copies of the weights, in other formats.
 COPIES = ["original/*", "onnx/*", "metal/*", "consolidated*"]
 
@@ -161,12 +167,25 @@ def one_file(model: str, file: str, revision: str | None, deadline_s: float | No
     )
 
 
-def config(model: str, revision: str | None) -> dict[str, Any]:
+def config(model: str, revision: str | None, deadline_s: float | None = None) -> dict[str, Any]:
     """Read the model's config.json. That also proves access to a gated model."""
     try:
-        return dict(json.loads(one_file(model, "config.json", revision).read_bytes()))
+        file = one_file(model, "config.json", revision, deadline_s)
+        return dict(json.loads(file.read_bytes())) | declared_beside(file.parent)
     except (ValueError, TypeError):
         raise LaunchError(f"the config.json of {model} is not a JSON object") from None
+
+
+def declared_beside(folder: Path) -> dict[str, Any]:
+    """Some quantizers declare their format in a file of their own. This adds it to a config."""
+    for name, method in QUANTIZATION_FILES.items():
+        if (file := folder / name).is_file():
+            try:
+                declared = dict(json.loads(file.read_bytes()))
+                return {BESIDE: {"quant_method": method, **declared.get("quantization", declared)}}
+            except (ValueError, TypeError, RecursionError):
+                raise LaunchError(f"{file} is not a JSON object") from None
+    return {}
 
 
 def config_at_hand(model: str, revision: str | None) -> dict[str, Any] | None:
@@ -209,17 +228,3 @@ def cache_dir() -> Path:
     from huggingface_hub import constants
 
     return Path(constants.HF_HUB_CACHE)
-
-
-def folders_to_mount(paths: Iterable[str]) -> tuple[Path, ...]:
-    """The folders that a container needs. A Hub snapshot is made of links, so it needs the whole cache."""
-    folders = set()
-    for path in map(Path, paths):
-        if not path.is_absolute() or path.is_relative_to(cache_dir()):
-            folders.add(cache_dir())
-            continue
-        files = list(path.iterdir()) if path.is_dir() else [path]
-        targets = [file.resolve() for file in files if file.is_symlink()]
-        folders.add(path if path.is_dir() else path.parent)
-        folders |= {cache_dir() if each.is_relative_to(cache_dir()) else each.parent for each in targets}
-    return tuple(sorted(folders))
