@@ -18,8 +18,9 @@
   input_tokens: 1
   assumed: the SXM variant of the H100
   claims:
-    - engine: DeepFusionKernel  # a patched SGLang, which no bundled study launches
+    - engine: DeepFusionKernel  # a patched SGLang
       harness: offline
+      study: h100-70b-decode
       claims:
         - {batch_size: 1, output_tokens: 1024, value: 61.22}
         - {batch_size: 1, output_tokens: 4096, value: 61.08}
@@ -151,6 +152,7 @@
   engine: tgi
   harness: http
   model: llava-v1.6-mistral-7b
+  study: tgi-vision
   requests: 10
   claims:
     - metric: latency_ms

@@ -10,8 +10,12 @@ plan_gpu: h100-sxm
 arms:
   sglang: {engine: sglang}
   vllm: {engine: vllm}
-  # A fork is an arm of its engine with your own image:
-  # deepfusionkernel: {engine: sglang, image: "localhost/deepfusionkernel:latest", without_flags: [--sampling-defaults]}
+  # The paper's fork of SGLang 0.4.6. It is skipped until you have built its image, as docs/gpu.md shows.
+  deepfusionkernel:
+    engine: sglang
+    image: localhost/deepfusionkernel:latest
+    without_flags: [--sampling-defaults]  # which that release lacks
+    args: [--attention-backend, flashinfer, --cuda-graph-max-bs, "16"]
 baseline: sglang
 batch_size: [1, 4, 16]
 input_tokens: [1]
