@@ -6,6 +6,7 @@ from typing import Any
 
 from enginelab.analysis.results import Results
 from enginelab.common.text import count, join
+from enginelab.engines import ENGINES
 from enginelab.store.metrics import label
 from enginelab.study.point import Point
 
@@ -17,6 +18,9 @@ class Answer:
     arms: list[str] = field(default_factory=list)  # whose commands to show
     point: Point | None = None
     caveats: list[str] = field(default_factory=list)
+    question: str = ""
+    margin: str = ""  # by how much the answer wins, and how sure that is
+    catches: list[str] = field(default_factory=list)  # whatever could reverse the decision, the biggest first
 
 
 def slo_text(slo: Mapping[str, float]) -> str:
@@ -36,7 +40,7 @@ def warn_of_loops(run: Results, answer: Answer) -> None:
     if not reasons:
         return
     each = "; ".join(f"for {arm}, {reason}" for arm, reason in reasons.items())
-    answer.details.insert(1, f"Looping can make an engine faster, and its answers useless: {each}.")
+    answer.catches.insert(0, f"Looping can make an engine faster, and its answers useless: {each}.")
     if (chosen := [arm for arm in answer.arms if arm in reasons]) and run.arms.keys() - reasons.keys():
         answer.headline += f" But {join(chosen)} {'loops' if len(chosen) == 1 else 'loop'} on this workload."
 
@@ -56,28 +60,11 @@ def caveats(run: Results) -> list[str]:
         lead = "in one cell, for example, " if len(flagged) > 1 else ""
         lines.append(f"{join(flagged['arm'].unique())}: {lead}{example['reason']}.")
     notes: dict[str, list[str]] = {}
-    formats: dict[str, list[str]] = {}
     for name, arm in run.arms.items():
         for note in arm.notes:
             notes.setdefault(note, []).append(name)
-        kv_dtype, memory = arm.settings.kv_dtype, arm.latest.memory
-        if not kv_dtype and memory and memory.kv_bits < 16:  # the checkpoint asked for it
-            kv_dtype = f"{memory.kv_bits:g} bits"
-        if served := arm.latest.format:
-            formats.setdefault(f"{served}{f' with its cache in {kv_dtype}' if kv_dtype else ''}", []).append(
-                name
-            )
-    lines += [f"{join(arms)}: {note}." for note, arms in notes.items()]
-    if len(formats) > 1:
-        each = "; ".join(f"{served} for {join(arms)}" for served, arms in formats.items())
-        lines.append(f"The weights differ in format: {each}. Output quality was not measured.")
-    for what, values in (
-        ("models", [arm.settings.model for arm in run.arms.values()]),
-        ("hardware", [arm.hardware for arm in run.arms.values()]),
-    ):
-        if len(distinct := dict.fromkeys(map(str, filter(None, values)))) > 1:
-            lines.append(f"The arms use different {what}: {join(distinct)}.")
-    return lines
+    handicaps = {engine.conda_note for engine in ENGINES.values()}  # these stand among the catches
+    return lines + [f"{join(arms)}: {note}." for note, arms in notes.items() if note not in handicaps]
 
 
 def query_caveats(run: Results) -> list[str]:

@@ -1,7 +1,7 @@
-"""Several runs as one, and what differs between them."""
+"""Several runs as one."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,6 +10,8 @@ from typing import Any
 import pandas as pd
 
 from enginelab.analysis import fairness, verdicts
+from enginelab.analysis.answer import slo_text
+from enginelab.analysis.differences import differences, in_words
 from enginelab.analysis.results import Query, Results, typed
 from enginelab.analysis.stored_run import StoredRun
 from enginelab.analysis.tables import derive
@@ -19,7 +21,7 @@ from enginelab.store.records import Manifest
 from enginelab.study.point import COLUMNS
 
 
-def _labels(paths: Sequence[Path]) -> list[str]:
+def labels_of(paths: Sequence[Path]) -> list[str]:
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("the same run is named twice")
     names = Counter(path.name for path in paths)
@@ -30,12 +32,12 @@ def _labels(paths: Sequence[Path]) -> list[str]:
 def combine(paths: Sequence[Path]) -> Results:
     """Join runs into one, adding each run's name to its arms. The first SLO among them judges all."""
     paths = [path.absolute() for path in paths]
-    return _derive(dict(zip(_labels(paths), map(StoredRun.read, paths), strict=True)), Query())
+    return _derive(dict(zip(labels_of(paths), map(StoredRun.read, paths), strict=True)), Query())
 
 
 def _derive(stored: dict[str, StoredRun], query: Query) -> Results:
     studies = [each.manifest.study for each in stored.values()]
-    keys = {
+    keys: dict[str, Any] = {
         "slo": next((study.slo for study in studies if study.slo), {}),
         "margin_percent": studies[0].margin_percent,
     }
@@ -62,11 +64,11 @@ def _derive(stored: dict[str, StoredRun], query: Query) -> Results:
             holders.setdefault(note, []).append(label)
     notes = [f"{join(labels)}: {note}" for note, labels in holders.items()]
     if len(runs) > 1:
-        what = join([name[0].lower() + name[1:] for name in differing.index] or ["nothing that was recorded"])
-        notes.append(
-            f"The runs differ in {what}. They were not interleaved, "
-            "so a gap may come from any of these, or from drift."
-        )
+        notes += [*_judged_by(stored, keys["slo"], query), *in_words(runs)]
+    if is_capacity := all(study.has_sessions for study in studies):
+        smallest = min(studies, key=lambda study: study.sessions.scale)
+        keys |= {"notebook": smallest.notebook, "users": max(study.users or 1 for study in studies)}
+        keys["sessions"] = smallest.sessions.model_dump(include={"scale"})
     manifest = Manifest(origin="combined", title=join(runs), parameters=keys, arms={}, cells=[], notes=notes)
     arms = {f"{name} ({label})": arm for label, each in stored.items() for name, arm in each.arms.items()}
     results = Results(
@@ -79,7 +81,15 @@ def _derive(stored: dict[str, StoredRun], query: Query) -> Results:
         derive=partial(_derive, stored),
         differences=differing,
     )
-    return _with_equal_work(results)
+    # A faster arm gets further into the same sessions, so their token counts differ with no fault.
+    return results if is_capacity else _with_equal_work(results)
+
+
+def _judged_by(stored: dict[str, StoredRun], slo: Mapping[str, float], query: Query) -> Iterator[str]:
+    own = [label for label, each in stored.items() if each.manifest.study.slo == slo]
+    if "slo" not in query.keys and len(own) < len(stored):
+        others = join(label for label in stored if label not in own)
+        yield f"Every run is judged by the SLO of {own[0]}, {slo_text(slo)}, which is not that of {others}."
 
 
 def _with_equal_work(run: Results) -> Results:
@@ -96,52 +106,3 @@ def _with_equal_work(run: Results) -> Results:
     if not flagged:
         return run
     return replace(run, cells=typed(pd.DataFrame(cells)), checks=typed(pd.DataFrame(checks)))
-
-
-def _conditions(run: Results) -> dict[str, Any]:
-    def of_arms(values: Any) -> str:
-        return ", ".join(dict.fromkeys(map(str, filter(None, values))))
-
-    arms = run.arms.values()
-    facts = {
-        "Origin": run.manifest.origin,
-        "Date": of_arms(sorted(started[:10] for started in run.trials["started"].dropna())),
-        "Load client": of_arms(arm.latest.tool for arm in arms) or f"enginelab {run.manifest.enginelab}",
-        "Hardware": of_arms(arm.hardware for arm in arms),
-        "Driver": of_arms(arm.latest.machine and arm.latest.machine.driver for arm in arms),
-        "Model": of_arms(arm.settings.model for arm in arms),
-        "Model revision": of_arms((arm.latest.revision or "")[:12] for arm in arms),
-        "Weights": of_arms(arm.latest.format for arm in arms),
-        "Engines": of_arms(
-            sorted(
-                f"{arm.settings.engine} {arm.version or ''}".strip() for arm in arms if arm.settings.engine
-            )
-        ),
-        "Image digests": of_arms((arm.latest.digest or "")[:19] for arm in arms),
-        "Loads": "; ".join(map(str, verdicts.by_point(run.cells))),
-        "Repeats": run.manifest.repeats,
-        "Seed of the prompts": run.manifest.seed,
-    }
-    return facts | {f"`{key}`": value for key, value in run.manifest.conditions.items()}
-
-
-def differences(runs: dict[str, Results]) -> pd.DataFrame:
-    """One row for each condition that is not the same in all, and one column for each run."""
-    facts = {label: _conditions(run) for label, run in runs.items()}
-    uses = Counter(name for run in runs.values() for name in run.arms)
-    shared = [name for name, number in uses.items() if number > 1]
-    for label, run in runs.items():
-        for name in shared:
-            settings = run.manifest.arms.get(name, {})
-            facts[label] |= {
-                f"`arms.{name}.{key}`": value for key, value in settings.items() if key != "model"
-            }
-    names = dict.fromkeys(name for each in facts.values() for name in each)
-    rows = {
-        name: {
-            label: str(each.get(name, "unset") or ("unknown" if name[0] != "`" else each[name]))
-            for label, each in facts.items()
-        }
-        for name in names
-    }
-    return pd.DataFrame({name.strip("`"): row for name, row in rows.items() if len(set(row.values())) > 1}).T

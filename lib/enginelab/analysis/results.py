@@ -9,7 +9,7 @@ from typing import Any, Self
 import pandas as pd
 
 from enginelab.analysis.arms import ArmRecord
-from enginelab.analysis.verdicts import verdict_table
+from enginelab.analysis.verdicts import by_cell, verdict_table
 from enginelab.common.errors import InputError
 from enginelab.common.strict import Role
 from enginelab.common.text import join, unknown
@@ -71,6 +71,13 @@ class Results:
     @cached_property
     def verdicts(self) -> pd.DataFrame:
         return typed(verdict_table(self.cells, self.trials, self.margin))
+
+    @cached_property
+    def shown_cells(self) -> pd.DataFrame:
+        """`cells`, with the trials of each one that has exactly two, which are shown in place of an interval."""
+        trials = by_cell(self.trials)
+        pairs = [own if len(own := trials.get(cell, [])) == 2 else [] for cell in self.cells["cell"]]
+        return self.cells.assign(two_repeats=pd.Series(pairs, self.cells.index, object))
 
     def select(self, **wanted: Any) -> Self:
         """Keep some of the cells, and derive the tables, verdicts and answer from those alone.

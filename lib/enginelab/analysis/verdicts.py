@@ -82,9 +82,9 @@ def judge(
         known = [value for value in measured if not math.isnan(value)]
         if not cell["ranked"]:
             left_out[cell["arm"]] = cell["not_ranked_because"]
-        elif not known:
+        elif not known or not cell[metric] >= 0:
             left_out[cell["arm"]] = f"its {label(metric)} is unknown"
-        elif min(known) <= 0:
+        elif min(*known, cell[metric]) <= 0:
             left_out[cell["arm"]] = f"its {label(metric)} was zero in a repeat"
         else:
             values[cell["arm"]] = known
@@ -92,7 +92,12 @@ def judge(
     if len(repeated) < 2:
         return Verdict(metric, None, left_out, list(values), margin)
     left_out |= dict.fromkeys(sorted(values.keys() - repeated.keys()), "it has one repeat")
-    ranking = rank(repeated, higher_is_better=METRICS[metric].better == "higher", margin=margin)
+    ranking = rank(
+        repeated,
+        higher_is_better=METRICS[metric].better == "higher",
+        margin=margin,
+        shown={cell["arm"]: cell[metric] for cell in cells},
+    )
     return Verdict(metric, ranking, left_out, list(values), margin)
 
 

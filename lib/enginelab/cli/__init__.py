@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from enginelab.cli import machine, plan, profile, results, run
+from enginelab.cli import compare, machine, plan, profile, results, run
 from enginelab.common.errors import InputError, LabError
 from enginelab.common.text import strip_controls
 
@@ -25,6 +25,7 @@ app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options"
 app.command()(plan.plan)
 app.command()(results.export)
 app.command()(results.report)
+app.command()(compare.compare)
 app.command("import")(results.import_files)
 app.command()(results.publish)
 app.command()(machine.doctor)

@@ -100,9 +100,12 @@ def _measure(study: "Study", own: Path | None) -> None:
         raise
     from enginelab.analysis.kinds import decide
     from enginelab.analysis.tables import read_results
+    from enginelab.analysis.wording import terms
 
     found = decide(stored := read_results(directory.path))
-    lines = ["", found.headline, *found.details, "", f"Report: {directory.report_path}"]
+    catches = [f"Catch: {catch}" for catch in found.catches]
+    lines = ["", *filter(None, [found.question, found.headline, found.margin, *catches])]
+    lines += ["", terms(stored.study.slo), *found.details, "", f"Report: {directory.report_path}"]
     print(strip_controls("\n".join(lines)))
     exit_for(stored)
 

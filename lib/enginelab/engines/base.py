@@ -91,6 +91,7 @@ class MemoryRules:
 @dataclass(frozen=True, kw_only=True)
 class Engine:
     name: str
+    title: str = ""  # as its makers write it, if that is not the name
     aliases: tuple[str, ...] = ()
     color: str | None = None  # in figures, from the colour-blind-safe palettes of Okabe and Ito, and of Tol
     program: tuple[str, ...]

@@ -40,6 +40,7 @@ def _command(config: ServerConfig) -> Command:
 
 ENGINE = Engine(
     name="lmdeploy",
+    title="LMDeploy",
     color="#56B4E9",
     program=("lmdeploy", "serve", "api_server"),
     command=_command,

@@ -55,6 +55,7 @@ def _load_model(url: str, config: ServerConfig) -> None:
 
 ENGINE = Engine(
     name="ollama",
+    title="Ollama",
     color="#44AA99",
     program=("ollama", "serve"),
     command=_command,

@@ -62,6 +62,7 @@ def _command(config: ServerConfig) -> Command:
 
 ENGINE = Engine(
     name="sglang",
+    title="SGLang",
     color="#D55E00",
     program=("python3", "-m", "sglang.launch_server"),
     command=_command,

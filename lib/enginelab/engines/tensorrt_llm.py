@@ -60,6 +60,7 @@ def _command(config: ServerConfig) -> Command:
 
 ENGINE = Engine(
     name="tensorrt-llm",
+    title="TensorRT-LLM",
     aliases=("trtllm",),
     color="#117733",
     program=("trtllm-serve", "serve"),

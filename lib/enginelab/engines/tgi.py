@@ -41,6 +41,7 @@ def _command(config: ServerConfig) -> Command:
 
 ENGINE = Engine(
     name="tgi",
+    title="TGI",
     color="#CC79A7",
     program=("text-generation-launcher",),
     command=_command,

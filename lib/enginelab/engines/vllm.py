@@ -48,6 +48,7 @@ def _command(config: ServerConfig) -> Command:
 
 ENGINE = Engine(
     name="vllm",
+    title="vLLM",
     color="#0072B2",
     program=("vllm", "serve"),
     command=_command,

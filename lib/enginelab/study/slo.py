@@ -1,5 +1,6 @@
 """Whether requests met an SLO. The capacity search and the analysis both ask, and must agree."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,6 +25,11 @@ def over_limit(columns: Columns, slo: Mapping[str, float]) -> dict[str, NDArray[
     return {key: _against_limit(columns, key) > limit for key, limit in slo.items()}
 
 
+def judged_ms(columns: Columns, key: str) -> float:
+    """The percentile that is held against the limit. It is infinite where it falls on a failed request."""
+    value = float(np.percentile(_against_limit(columns, key), percentile_of(key)))
+    return value if value < 1e100 else math.inf
+
+
 def missed(columns: Columns, slo: Mapping[str, float]) -> list[str]:
-    measured = {key: np.percentile(_against_limit(columns, key), percentile_of(key)) for key in slo}
-    return [key for key, limit in slo.items() if measured[key] > limit]
+    return [key for key, limit in slo.items() if judged_ms(columns, key) > limit]

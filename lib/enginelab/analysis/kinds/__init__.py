@@ -2,8 +2,8 @@
 
 from importlib import import_module
 
-from enginelab.analysis import caches
 from enginelab.analysis.answer import Answer, caveats, query_caveats, warn_of_loops
+from enginelab.analysis.catches import catches
 from enginelab.analysis.results import Results
 from enginelab.common.text import count
 
@@ -15,7 +15,7 @@ def decide(run: Results) -> Answer:
         answer = Answer(f"Smoke test: {answered}. It says nothing of their speed.")
     else:
         answer = import_module(f"{__name__}.{run.study.kind.module}").conclude(run)
-        answer.details[1:1] = caches.findings(run.arms)
+        answer.catches += catches(run)
         warn_of_loops(run, answer)
     answer.caveats = [*query_caveats(run), *caveats(run), *answer.caveats, *run.manifest.notes]
     return answer

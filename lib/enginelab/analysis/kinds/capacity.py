@@ -8,10 +8,11 @@ from typing import Any
 import pandas as pd
 
 from enginelab import sizing
-from enginelab.analysis.answer import Answer, slo_text, thin_percentiles
+from enginelab.analysis.answer import Answer, thin_percentiles
 from enginelab.analysis.arms import ArmRecord
 from enginelab.analysis.fairness import MAX_FAILED_SHARE
 from enginelab.analysis.results import Results
+from enginelab.analysis.wording import arm_words, model_words, too_few
 from enginelab.common.text import count, join, rounded
 from enginelab.store.metrics import label
 from enginelab.study.bracket import Bracket
@@ -34,12 +35,8 @@ class Capacity:
     @property
     def span(self) -> str:
         bracket = self.bracket
-        if bracket.high == math.inf:
-            surely = f" ({bracket.low:,} in every trial)" if bracket.low < bracket.holds else ""
-            return f"at least {count(bracket.holds, 'user')}{surely}"
-        if not bracket.holds:
-            return f"fewer than {count(int(bracket.high) + 1, 'user')}" if bracket.high else "no user"
-        return f"{count(bracket.holds, 'user')} ({bracket.low:,}–{bracket.high:,.0f})"
+        is_open = bracket.high == math.inf or not bracket.holds
+        return supported(bracket) + ("" if is_open else f" ({bracket.low:,}–{bracket.high:,.0f})")
 
     @property
     def slots(self) -> int | None:
@@ -155,26 +152,69 @@ def remedies(capacity: Capacity, target: int) -> Iterator[str]:
         yield "a looser SLO or faster hardware, since it was not seen to hold any load"
 
 
+def range_words(bracket: Bracket) -> str:
+    met = f"Every trial with {count(bracket.low, 'user')} met the latency target." if bracket.low else ""
+    if bracket.high == math.inf:
+        return f"{met} No heavier load missed it every time, so the limit may be higher.".strip()
+    return (
+        f"{met} None with {bracket.high + 1:,.0f} did."
+        if met
+        else f"No trial with {bracket.high + 1:,.0f} met the latency target."
+    )
+
+
+def supported(bracket: Bracket) -> str:
+    if bracket.high == math.inf:
+        return f"at least {count(bracket.holds, 'user')}"
+    if not bracket.holds:
+        return f"fewer than {count(int(bracket.high) + 1, 'user')}" if bracket.high else "no user"
+    return count(bracket.holds, "user")
+
+
+def _headline(name: str, sound: list[Capacity], target: int) -> str:
+    holds, words = sound[0].bracket.holds, f"{name} supports {supported(sound[0].bracket)}"
+    if holds >= target:
+        return f"{words}, {'more than' if holds > target else 'which is'} the {target:,} that you asked for."
+    if all(each.bracket.fails_at <= target for each in sound):
+        return f"No engine supports the {count(target, 'user')} that you asked for. At best, {words}."
+    return f"No engine has been seen to support {count(target, 'user')} yet. So far, {words}."
+
+
+def _margin(run: Results, sound: list[Capacity]) -> str:
+    best, *others = sound
+    if level := [each.name for each in others if each.bracket.high >= max(1, best.bracket.low)]:
+        return f"It is no clear winner: {join(arm_words(run, name) for name in level)} may support as many."
+    if not others:
+        return range_words(best.bracket)
+    return f"The runner-up, {arm_words(run, others[0].name)}, supports {supported(others[0].bracket)}."
+
+
+def _left_out(run: Results, every: list[Capacity]) -> Iterator[str]:
+    faults = {each.name: each.fault for each in every}
+    for name, arm in run.arms.items():
+        if why := faults.get(name, arm.latest.error or "it has no trial that can be judged"):
+            yield f"{arm_words(run, name)} was left out: {why}."
+
+
 def conclude(run: Results) -> Answer:
-    target, sound = run.study.users or 1, [each for each in capacities(run) if not each.fault]
-    if not sound:
-        return Answer("No answer: no arm was measured soundly.")
+    every, target = capacities(run), run.study.users or 1
+    question = f"Which engine serves {model_words(run)} to {count(target, 'coding agent')} within the latency target?"
+    found = Answer(
+        "No answer: no arm was measured soundly.", question=question, catches=list(_left_out(run, every))
+    )
+    if not (sound := [each for each in every if not each.fault]):
+        return found
     best = sound[0]
-    holds = f"{best.name} holds {best.span}"
-    if best.bracket.holds >= target:
-        found = Answer(f"{holds}, so it serves {target:,}.")
-        if best.over:
-            found.details.append(f"It holds no more because {limit(best)}.")
-    elif all(each.bracket.fails_at <= target for each in sound):
-        found = Answer(
-            f"None holds {count(target, 'user')}: {holds}.", [f"It holds no more because {limit(best)}."]
-        )
+    found.headline, found.margin = _headline(arm_words(run, best.name), sound, target), _margin(run, sound)
+    if len(sound) > 1:
+        found.details.append(f"For {best.name}: {range_words(best.bracket)}")
+    if best.over:
+        found.details.append(f"It supports no more because {limit(best)}.")
+    if all(each.bracket.fails_at <= target for each in sound):
         found.details.append(
             "Predicted, not measured: the cheapest change that would "
-            f"hold {target:,} is {next(remedies(best, target))}."
+            f"support {target:,} is {next(remedies(best, target))}."
         )
-    else:
-        found = Answer(f"None has been seen to hold {count(target, 'user')} yet: {holds}.")
     if held := best.cells.get(best.bracket.holds):
         found.arms, found.point = [best.name], Point.of(held)
         found.details.append(
@@ -183,17 +223,10 @@ def conclude(run: Results) -> Answer:
             f"flight on average, and {held['in_flight_peak']:,.0f} at most."
         )
         if thin := thin_percentiles([held], run.study.slo):
-            found.details.append(
-                f"That rests on {count(held['requests'], 'request')}, "
-                f"too few for a sure {join(thin)}; raise `duration_s`."
-            )
-    if level := [each.name for each in sound[1:] if each.bracket.high >= max(1, best.bracket.low)]:
-        found.details.append(f"{join(level)} cannot be told from it: the ranges overlap.")
-    found.details += [f"{each.name} holds {each.span}." for each in sound[1:]]
-    found.details.append(
-        f"The SLO is {slo_text(run.study.slo)}. A range runs from the load that met it "
-        "in every trial to the last before one that met it in none."
-    )
+            found.details.append(f"{too_few(thin, held['requests'])} A longer `duration_s` gives more.")
+    found.details += [
+        f"{each.name} supports {supported(each.bracket)}. {range_words(each.bracket)}" for each in sound[1:]
+    ]
     if run.study.slo != run.manifest.study.slo:
         found.caveats.append(
             "The search chose its loads for the study's own SLO, so the range may be wide. "

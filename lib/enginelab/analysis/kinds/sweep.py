@@ -1,14 +1,15 @@
 """Which arm to run, according to a sweep. Every sentence is computed from the run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
 from enginelab.analysis import verdicts
-from enginelab.analysis.answer import Answer, slo_text, thin_percentiles
+from enginelab.analysis.answer import Answer, thin_percentiles
 from enginelab.analysis.results import Results
 from enginelab.analysis.verdicts import TIE, WINNER, Verdict
+from enginelab.analysis.wording import arm_words, length_words, load_words, model_words, spread, too_few
 from enginelab.common.text import count, join, rounded
 from enginelab.store.metrics import THROUGHPUT, label
 from enginelab.study.point import Point
@@ -20,46 +21,76 @@ def _none_meets_the_slo(run: Results) -> str:
     if not run.study.slo:
         return ""
     if run.cells["meets_slo"][run.cells["ranked"]].isna().any():
-        return "The records do not show whether any arm meets the SLO. "
-    return "No arm meets the SLO at any load tried. "
+        return "The records do not show whether any engine meets the latency target. "
+    return "No engine meets the latency target at any load that was compared. "
 
 
-def with_interval(cell: Mapping[str, Any], name: str, unit: str) -> str:
-    low, high = cell[f"{name}_low"], cell[f"{name}_high"]
-    return f"{rounded(cell[name])} {unit}" + ("" if pd.isna(low) else f" ({rounded(low)}–{rounded(high)})")
+def sound_points(run: Results) -> dict[Point, Cells]:
+    """The ranked cells of each load point. Among compared runs, only the points that the most runs measured."""
+    points = verdicts.by_point(run.shown_cells)
+    if "run" in run.cells and run.cells["run"].nunique() > 1:
+        runs = {
+            point: len({cell["run"] for cell in cells if cell["repeats"]}) for point, cells in points.items()
+        }
+        points = {point: cells for point, cells in points.items() if runs[point] == max(2, *runs.values())}
+    return {
+        point: kept for point, cells in points.items() if (kept := [each for each in cells if each["ranked"]])
+    }
+
+
+def deciding_metric(point: Point) -> str:
+    # At an arrival rate, every arm that keeps up has the same throughput.
+    return "latency_p50_ms" if point.axis == "request_rate" else THROUGHPUT
 
 
 def conclude(run: Results) -> Answer:
-    points = verdicts.by_point(run.cells)
-    sound = {
-        point: kept for point, cells in points.items() if (kept := [each for each in cells if each["ranked"]])
-    }
-    if not sound:
-        measured = (run.cells["requests"] > run.cells["failed"]).any()
-        why = "no arm passed the checks" if measured else "nothing was measured successfully"
-        return Answer(f"No answer: {why}.", caveats=_design_caveats(run))
+    found = _answer(run, sound) if (sound := sound_points(run)) else _no_answer(run)
+    model, within = model_words(run), " within the latency target" if run.study.slo else ""
+    found.question = f"Which engine serves {model} fastest{within}?"
+    if len(run.arms) == 1:
+        found.question = f"How fast does {arm_words(run, next(iter(run.arms)))} serve {model}?"
+    found.caveats = _design_caveats(run)
+    return found
+
+
+def _no_answer(run: Results) -> Answer:
+    if run.cells["ranked"].any():
+        figures = [
+            _figures(run, cell)
+            for cell in run.shown_cells.query("ranked").groupby("arm").tail(1).to_dict("records")
+        ]
+        return Answer(
+            "These runs cannot be compared: they have no sound load and lengths in common.", figures
+        )
+    measured = (run.cells["requests"] > run.cells["failed"]).any()
+    why = "no arm passed the checks" if measured else "nothing was measured successfully"
+    causes = run.cells.drop_duplicates("not_ranked_because").head(3).to_dict("records")
+    return Answer(
+        f"No answer: {why}.", catches=[f"{cell['arm']}: {cell['not_ranked_because']}." for cell in causes]
+    )
+
+
+def _answer(run: Results, sound: Mapping[Point, Cells]) -> Answer:
     passing = {
         point: kept
         for point, cells in sound.items()
         if (kept := [each for each in cells if each["meets_slo"] is True])
     }
     point = _deciding_point(passing or sound, under_slo=bool(passing))
-    # At an arrival rate, every arm that keeps up has the same throughput.
-    metric = "latency_p50_ms" if point.axis == "request_rate" else THROUGHPUT
-    contenders, repeats = (passing or sound)[point], verdicts.by_cell(run.trials)
-    verdict = verdicts.judge(contenders, repeats, metric, run.margin)
-    if len(run.arms) == 1 and not passing:  # with nothing to rank, its figures are the answer
-        headline = _none_meets_the_slo(run) + _figures(run, contenders[0])
-        found = Answer(headline, ["It is the only arm, so there is no ranking."], list(verdict.sound), point)
-    else:
-        found = _decision(run, point, verdict, bool(passing))
-        cells = {cell["arm"]: cell for cell in contenders}
-        found.details += [_figures(run, cells[arm]) for arm in (found.arms or list(cells))[:3]]
+    contenders = {cell["arm"]: cell for cell in (passing or sound)[point]}
+    metric = deciding_metric(point)
+    verdict = verdicts.judge(list(contenders.values()), verdicts.by_cell(run.trials), metric, run.margin)
+    found = _decision(run, point, verdict, contenders)
+    found.details += [_figures(run, contenders[arm]) for arm in (found.arms or list(contenders))[:3]]
+    if not passing:
+        found.headline = _none_meets_the_slo(run) + found.headline
+    elif len(contenders) == 1 and len(run.arms) > 1:
+        found.margin = _lead_in_load(run, point, passing)
+    found.catches += _left_out(run, point, verdict, bool(passing))
     if run.study.slo and run.cells["meets_slo"].notna().any():
         found.details += _slo_reach(run, point, sound, passing)
-    if len(points) > 1 and len(run.arms) > 1:
+    if len(sound) > 1 and len(run.arms) > 1:
         found.details += _elsewhere(run, metric, point)
-    found.caveats = _design_caveats(run)
     return found
 
 
@@ -75,44 +106,113 @@ def _deciding_point(points: Mapping[Point, Cells], *, under_slo: bool) -> Point:
     )
 
 
-def _decision(run: Results, point: Point, verdict: Verdict, under_slo: bool) -> Answer:
-    lengths = run.cells[["asked_input_tokens", "asked_output_tokens"]].drop_duplicates()
-    load = f"{point.load} ({point.lengths})" if len(lengths) > 1 else point.load
-    where = f"at {load} within the SLO" if under_slo else f"at {load}"
-    missed = "" if under_slo else _none_meets_the_slo(run)
-    details = [f"At {point}: {verdict.finding}"]
-    if verdict.ranking and verdict.outcome == WINNER:
-        best = verdict.ranking.best
-        headline = f"{best} is the fastest {where}." if missed else f"Run {best}: it is the fastest {where}."
-        return Answer(missed + headline, details, [best], point)
-    if verdict.ranking and verdict.outcome == TIE:
-        leaders = list(verdict.ranking.leaders)
-        return Answer(f"{missed}{join(leaders)} tie for the lead {where}.", details, leaders, point)
-    if len(verdict.sound) != 1:
-        why = "too few repeats to tell the arms apart"
-        headline = why if verdict.sound else f"{label(verdict.metric)} is unknown"
-        return Answer(f"{missed}No winner: {headline}.", details, [], point)
-    arm = verdict.sound[0]
-    if under_slo:
-        only = f"Only {arm}" if len(run.arms) > 1 else arm
-        meets = "meets" if run.cells["ranked"].all() else "passes the checks and meets"
-        return Answer(f"{only} {meets} the SLO at {load}.", [], [arm], point)
-    return Answer(f"{missed}No comparison: only {arm} can be ranked at {load}.", [], [arm], point)
+def result_words(cell: Mapping[Any, Any]) -> str:
+    """Such as `83.0 tokens/s for 4 users`."""
+    if pd.isna(value := cell[deciding_metric(point := Point.of(cell))]):
+        return f"an unknown speed for {load_words(point)}"
+    if point.axis == "request_rate":
+        return f"a median reply time of {rounded(value)} ms at {point.load}"
+    return f"{rounded(value)} tokens/s for {load_words(point)}"
 
 
-def _figures(run: Results, cell: Mapping[str, Any]) -> str:
+def margin_words(verdict: Verdict, names: Mapping[str, str]) -> str:
+    if not (ranking := verdict.ranking):
+        return ""
+    gap, what = ranking.gaps[0], "throughput" if verdict.metric == THROUGHPUT else "reply time"
+    lead = verdicts.lead(gap, verdict.metric)
+    if verdict.outcome == WINNER:
+        return f"Its {what} is {lead} than that of {names[gap.arm]}, the runner-up."
+    return f"The {what} of {names[ranking.best]} is {lead} than that of {names[gap.arm]}, which is too close to call."
+
+
+def _decision(run: Results, point: Point, verdict: Verdict, cells: Mapping[str, Mapping[Any, Any]]) -> Answer:
+    names, meets = (
+        {arm: arm_words(run, arm) for arm in cells},
+        all(cell["meets_slo"] is True for cell in cells.values()),
+    )
+    lengths = [f"This is for {words}."] if (words := length_words(point)) else []
+    if ranking := verdict.ranking:
+        best, result = names[ranking.best], result_words(cells[ranking.best])
+        if verdict.outcome == TIE:
+            headline = f"{join(names[arm] for arm in ranking.leaders)} tie for the lead, with up to {result}."
+        elif meets or not run.study.slo:
+            headline = f"Run {best}. It was fastest, with {result}."
+        else:
+            headline = f"{best} was fastest, with {result}."
+        return Answer(headline, lengths, list(ranking.leaders), point, margin=margin_words(verdict, names))
+    if len(cells) > 1:
+        figures = "; ".join(f"{names[arm]} gave {result_words(cell)}" for arm, cell in cells.items())
+        why = "too few repeats to tell the engines apart" if verdict.sound else "no known speed"
+        return Answer(
+            f"No winner: there {'are' if verdict.sound else 'is'} {why}.",
+            lengths,
+            [],
+            point,
+            margin=f"{figures}.",
+        )
+    ((arm, cell),) = cells.items()
+    headline = f"{names[arm]} gave {result_words(cell)}{', within the latency target' if meets else ''}."
+    if len(run.arms) == 1:
+        return Answer(headline, lengths, [arm], point, margin="It is the only arm, so there is no ranking.")
+    if meets:
+        headline = (
+            f"Only {names[arm]} was seen to meet the latency target at this load: {result_words(cell)}."
+        )
+    return Answer(headline, lengths, [arm], point, margin="No other arm can be ranked at that load.")
+
+
+def _lead_in_load(run: Results, point: Point, passing: Mapping[Point, Cells]) -> str:
+    only = passing[point][0]["arm"]
+    others = [
+        cell
+        for each in passing
+        if each.order[:3] == point.order[:3]
+        for cell in passing[each]
+        if cell["arm"] != only
+    ]
+    if not others:
+        return "No other engine was seen to meet it at any load."
+    cell = max(others, key=lambda each: (Point.of(each).level, each[THROUGHPUT]))
+    return f"The next best within the target is {arm_words(run, cell['arm'])}, with {result_words(cell)}."
+
+
+def _left_out(run: Results, point: Point, verdict: Verdict, under_slo: bool) -> Iterator[str]:
+    """Every arm that had no chance to win, for a reason other than missing the SLO."""
+    here = {cell["arm"]: cell for cell in verdicts.by_point(run.cells)[point]}
+    reasons: dict[str, list[str]] = {}
+    for arm in run.arms:
+        if not (cell := here.get(arm)):
+            why = f"it was not measured at {point}"
+        elif not cell["ranked"]:
+            why = cell["not_ranked_because"]
+        elif under_slo and cell["meets_slo"] not in (True, False):
+            why = f"it gave {result_words(cell)}, but its records do not show whether it meets the target"
+        elif verdict.ranking and arm in verdict.left_out:
+            why = f"it gave {result_words(cell)}, but {verdict.left_out[arm]}"
+        else:
+            continue
+        reasons.setdefault(why, []).append(arm_words(run, arm))
+    for why, arms in reasons.items():
+        yield f"{join(arms)} {'was' if len(arms) == 1 else 'were each'} left out: {why}."
+
+
+def _figures(run: Results, cell: Mapping[Any, Any]) -> str:
     units = {
         THROUGHPUT: "output tokens/s",
         "ttft_p50_ms": "ms median TTFT",
         "tpot_p50_ms": "ms median TPOT",
         "joules_per_token": "J a token",
     }
-    parts = [with_interval(cell, name, unit) for name, unit in units.items() if pd.notna(cell[name])]
+    parts = [
+        f"{rounded(cell[name])} {unit}{spread(cell, name)}"
+        for name, unit in units.items()
+        if pd.notna(cell[name])
+    ]
     text = f"{cell['arm']} gave {join(parts or ['no figure'])} at {Point.of(cell)}."
     if pd.notna(cost := cell["cost_per_million_tokens"]):
         price, rate = run.study.gpu_price_per_hour, cell[THROUGHPUT]
         ends = [cost * rate / cell[f"{THROUGHPUT}_{end}"] for end in ("high", "low")]
-        span = "" if pd.isna(ends[0]) else f" ({rounded(ends[0])}–{rounded(ends[1])})"
+        span = "" if pd.isna(ends[0]) or cell["two_repeats"] else f" ({rounded(ends[0])}–{rounded(ends[1])})"
         text += (
             " A million output tokens cost "
             f"{rounded(cost)}{span}{f', at {price:g} a GPU hour' if price else ''}."
@@ -129,7 +229,7 @@ def _slo_reach(
     for arm in dict.fromkeys(cell["arm"] for each in alike for cell in sound[each]):
         loads.setdefault(f"up to {reach[arm]}" if arm in reach else "at no load", []).append(arm)
     met = "; ".join(f"{load} by {join(arms)}" for load, arms in loads.items())
-    lines = [f"The SLO is {slo_text(run.study.slo)}. It is met {met}."]
+    lines = [f"The SLO is met {met}."]
     if point in passing and point == alike[-1]:
         lines[0] += " No heavier load was ranked, so the limit may lie higher."
     here = sound[point]
@@ -143,7 +243,7 @@ def _slo_reach(
             "so another run may decide otherwise."
         )
     if thin := thin_percentiles(here, run.study.slo):
-        lines.append(f"There are too few requests for a sure {join(thin)}.")
+        lines.append(too_few(thin, min(cell["requests"] for cell in here)))
     return lines
 
 

@@ -109,8 +109,9 @@ def speedups(run: Results) -> View:
                 "text": f"{ratio:.2f}×",
             } | point.columns()
             if min(map(len, pair.values())) > 1:
-                gap = rank(pair, higher_is_better=True, margin=0).gaps[0]
-                low, high = ratio * gap.low / gap.ratio, ratio * gap.high / gap.ratio
+                shown = {name: sound[name][THROUGHPUT] for name in pair}
+                gap = rank(pair, higher_is_better=True, margin=0, shown=shown).gaps[0]
+                low, high = (gap.low, gap.high) if gap.arm == baseline else (1 / gap.high, 1 / gap.low)
                 row |= {
                     "speedup_low": low,
                     "speedup_high": high,

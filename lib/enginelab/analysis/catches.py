@@ -1,0 +1,58 @@
+"""What could reverse a run's decision, whatever its kind."""
+
+from collections.abc import Iterator
+
+from enginelab.analysis import caches
+from enginelab.analysis.results import Results
+from enginelab.analysis.wording import arm_words
+from enginelab.common.text import join
+
+
+def catches(run: Results) -> list[str]:
+    """The biggest come first."""
+    return [*_unlike(run), *caches.findings(run.arms), *_not_the_real_thing(run), *_formats(run)]
+
+
+def _unlike(run: Results) -> Iterator[str]:
+    if run.differences is not None and run.cells["run"].nunique() > 1:
+        yield from (
+            note for note in run.manifest.notes if note.startswith(("Every run is", "The runs differ"))
+        )
+    for what, values in (
+        ("models", [arm.settings.model for arm in run.arms.values()]),
+        ("hardware", [arm.hardware for arm in run.arms.values()]),
+    ):
+        if len(distinct := dict.fromkeys(map(str, filter(None, values)))) > 1:
+            yield f"The arms use different {what}: {join(distinct)}."
+
+
+def _not_the_real_thing(run: Results) -> Iterator[str]:
+    if (run.study.has_sessions or run.study.trace) and (scale := run.study.sessions.scale) < 1:
+        share = f"1/{1 / scale:.0f}" if scale <= 0.1 else f"{scale:.0%}"
+        yield f"The sessions were {share} of their real size, so real agents need far more memory and time."
+    handicapped = {
+        note: name
+        for name, arm in run.arms.items()
+        if (engine := arm.settings.engine_spec) and (note := engine.conda_note) in arm.notes
+    }
+    on_cpu = [name for name, arm in run.arms.items() if arm.hardware and not arm.gpu_count]
+    if on_cpu:
+        who = "This" if len(on_cpu) == len(run.arms) else join(arm_words(run, name) for name in on_cpu)
+        yield f"{who} ran on a CPU, which says nothing about speed on a GPU."
+    for note, name in handicapped.items():
+        yield f"{run.arms[name].settings.engine} was handicapped: {note}."
+
+
+def _formats(run: Results) -> Iterator[str]:
+    formats: dict[str, list[str]] = {}
+    for name, arm in run.arms.items():
+        kv_dtype, memory = arm.settings.kv_dtype, arm.latest.memory
+        if not kv_dtype and memory and memory.kv_bits < 16:  # the checkpoint asked for it
+            kv_dtype = f"{memory.kv_bits:g} bits"
+        if served := arm.latest.format:
+            formats.setdefault(f"{served} with its cache in {kv_dtype}" if kv_dtype else served, []).append(
+                name
+            )
+    if len(formats) > 1:
+        each = "; ".join(f"{served} for {join(arms)}" for served, arms in formats.items())
+        yield f"The weights differ in format: {each}. Output quality was not measured."
