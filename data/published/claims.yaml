@@ -67,9 +67,9 @@
   quantization: 4-bit
   gpu: a100-80
   tp: 1
-  study: a100-70b-q4
   claims:
     - metric: output_tokens_per_s
+      study: a100-70b-q4
       definition: Not defined; BentoML's figure is generated tokens a second over all users.
       concurrency: 100
       assumed: one 80 GB card, as in the BentoML study
@@ -136,7 +136,6 @@
       bound: up to
       against: vllm
       definition: Requests a second, over vLLM's.
-      study: a100-70b-q4
       note: It gives no GPU, vLLM version or data set. Its one instance with a model is internlm2-20b.
     - date: 2023-08
       value: 2.4
@@ -152,7 +151,6 @@
   engine: tgi
   harness: http
   model: llava-v1.6-mistral-7b
-  study: tgi-vision
   requests: 10
   claims:
     - metric: latency_ms
@@ -214,7 +212,6 @@
       against: llama.cpp
       gpu: rtx-6000-pro
       definition: '"Faster", with the same model; not defined.'
-      study: h100-30-agents
     - engine: vllm
       metric: offloaded_cache_gb
       value: 10

@@ -42,3 +42,70 @@
     linear_value_head_dim: 128
     linear_conv_kernel_dim: 4
     vision_config: {depth: 27, hidden_size: 1152, intermediate_size: 4304}
+- names: [Qwen3-8B]
+  config:
+    model_type: qwen3
+    num_hidden_layers: 36
+    hidden_size: 4096
+    intermediate_size: 12288
+    num_attention_heads: 32
+    num_key_value_heads: 8
+    head_dim: 128
+    vocab_size: 151936
+- names: [Qwen3-14B]  # from copies of its config.json in public repositories
+  config:
+    model_type: qwen3
+    num_hidden_layers: 40
+    hidden_size: 5120
+    intermediate_size: 17408
+    num_attention_heads: 40
+    num_key_value_heads: 8
+    head_dim: 128
+    vocab_size: 151936
+- names: [Qwen3-32B]
+  config:
+    model_type: qwen3
+    num_hidden_layers: 64
+    hidden_size: 5120
+    intermediate_size: 25600
+    num_attention_heads: 64
+    num_key_value_heads: 8
+    head_dim: 128
+    vocab_size: 151936
+- names: [Qwen3-235B-A22B, Qwen3-235B-A22B-Instruct-2507]
+  config:
+    model_type: qwen3_moe
+    num_hidden_layers: 94
+    hidden_size: 4096
+    intermediate_size: 12288
+    num_attention_heads: 64
+    num_key_value_heads: 4
+    head_dim: 128
+    vocab_size: 151936
+    num_experts: 128
+    num_experts_per_tok: 8
+    moe_intermediate_size: 1536
+- names: [gpt-oss-20b]
+  config:
+    model_type: gpt_oss
+    num_hidden_layers: 24
+    hidden_size: 2880
+    intermediate_size: 2880
+    num_attention_heads: 64
+    num_key_value_heads: 8
+    head_dim: 64
+    vocab_size: 201088
+    num_local_experts: 32
+    num_experts_per_tok: 4
+- names: [gpt-oss-120b]
+  config:
+    model_type: gpt_oss
+    num_hidden_layers: 36
+    hidden_size: 2880
+    intermediate_size: 2880
+    num_attention_heads: 64
+    num_key_value_heads: 8
+    head_dim: 64
+    vocab_size: 201088
+    num_local_experts: 128
+    num_experts_per_tok: 4

@@ -33,7 +33,7 @@ def test_a_selection_equals_a_run_that_holds_only_those_cells(out, tmp_path):
     for table in TABLES:
         pd.testing.assert_frame_equal(getattr(part, table), getattr(load_run(directory.path), table))
     assert isinstance(part, Run)
-    assert decide(part).headline == "Run b: it is the fastest at 2 users."
+    assert decide(part).headline == "Run b. It was fastest, with 150 tokens/s for 2 users."
     assert "4 selected cells, not on the whole run. The selection leaves out a." in decide(part).caveats[0]
 
 
@@ -111,7 +111,7 @@ def test_an_imported_summary_is_judged_only_as_far_as_it_tells(out):
     directory.set_aside([trial.meta])
     directory.write_trial(trial)
     unknown = load_run(out).rejudge(slo={"ttft_p95_ms": 1})
-    assert decide(unknown).headline.startswith("The records do not show whether any arm meets the SLO")
+    assert decide(unknown).headline.startswith("The records do not show whether any engine meets the")
 
 
 def test_a_capacity_trial_that_ended_early_cannot_pass_a_looser_slo(out):

@@ -66,7 +66,7 @@ def test_decode_only_leaves_out_each_batchs_prefill(out):
 @pytest.mark.parametrize(
     ("paces", "repeats", "outcome", "headline"),
     [
-        ({"a": 10, "b": 20}, 3, "winner", "Run a: it is the fastest at 8 users."),
+        ({"a": 10, "b": 20}, 3, "winner", "Run a. It was fastest"),
         ({"a": 10, "b": 10.05, "c": 20}, 3, "tie", "tie for the lead"),
         ({"a": 10, "b": 20}, 1, "not_comparable", "No winner"),
         ({"a": 10}, 3, "not_comparable", "a gave "),
@@ -80,10 +80,10 @@ def test_the_outcomes(out, paces, repeats, outcome, headline):
 
 def test_the_answer_is_the_heaviest_load_that_meets_the_slo(out):
     found = decide(load_run(sweep(out, {"a": 10, "b": 12}, slo={"tpot_p95_ms": 15}, gpu_price_per_hour=3.6)))
-    assert found.headline == "Run a: it is the fastest at 2 users within the SLO."
+    assert (found.arms, found.point.users) == (["a"], 2)
     assert "A million output tokens cost" in found.details[1]
     assert decide(load_run(sweep(out / "x", {"a": 10, "b": 12}, slo={"tpot_p95_ms": 1}))).headline.startswith(
-        "No arm meets the SLO"
+        "No engine meets the latency target"
     )
 
 

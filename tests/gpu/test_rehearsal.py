@@ -93,7 +93,7 @@ def test_h100_quick(machine):
     assert not {"gpu_throttled", "gpu_shared"} & set(run.cells["flags"].sum())
     logged = [run.arms[arm].logged("kv_cache_tokens") for arm in ("vllm", "sglang", "tgi", "tensorrt-llm")]
     assert max(logged) < 1.02 * min(logged)
-    assert not [line for line in decide(run).details if "KV cache" in line]
+    assert not [line for line in decide(run).catches if "KV cache" in line]
     for arm in ("sglang", "lmdeploy", "llama.cpp"):  # the dry run gave the sizes that were used
         sized = run.arms[arm].latest.command.partition("--port")[2].partition(" --served")[0]
         assert all(word in planned for word in sized.split()[1:])
@@ -122,9 +122,9 @@ def test_h100_30_agents(machine):
     }
     vllm, sglang = (run.arms[f"{name}-fp8-kv8"].logged("kv_cache_tokens") for name in ("vllm", "sglang"))
     assert 0.8 < sglang / vllm < 1  # the engines' own defaults give under a half
-    details = " ".join(decide(run).details)
-    assert "cut a limit" not in details
-    assert "differs from our prediction" not in details
+    catches = " ".join(decide(run).catches)
+    assert "cut a limit" not in catches
+    assert "differs from our prediction" not in catches
     assert "sglang-fp8-kv8" in (box.out / "report.html").read_text()
 
 
@@ -137,9 +137,9 @@ def test_unequal_caches_and_a_cut_limit_stand_beside_the_ranking(machine):
     )
     keys |= {"arms.sglang.without_flags": ["--mem-fraction-static", "--max-mamba-cache-size"]}
     box.cli("run", "h100-quick", keys=keys | {"arms.sglang.max_sequences": 60})
-    details = " ".join(decide(load_run(box.out)).details)
-    assert "The KV caches were not equal" in details
-    assert "The engine of sglang cut a limit that we set: it allows 30 requests at once, not 60" in details
+    catches = " ".join(decide(load_run(box.out)).catches)
+    assert "The KV caches were not equal" in catches
+    assert "The engine of sglang cut a limit that we set: it allows 30 requests at once, not 60" in catches
 
 
 def test_an_unlisted_card_is_sized_from_nvml(machine):

@@ -2,6 +2,7 @@
 
 import os
 
+import pandas as pd
 import pytest
 
 from enginelab import InputError, load_run
@@ -10,6 +11,7 @@ from enginelab.report.claims.claim import bundled_claims
 from enginelab.report.claims.measured import cells_of
 from enginelab.report.claims.own_claims import read_claims
 from enginelab.serving.weights.config import known_config
+from enginelab.study.files import load_study
 from helpers import cli
 from made_up import sweep
 
@@ -36,6 +38,28 @@ CSV = (
 )
 def test_the_findings(source, words):
     assert words in " ".join(findings.FINDINGS[source](CLAIMS))
+
+
+def test_the_head_to_head_figures_are_the_sources(shared_data):
+    source = pd.read_csv(shared_data / "gpu-results" / "gpustack-defaults.csv")
+    ours = [(claim.command, claim.value) for claim in CLAIMS if claim.source == findings.GPUSTACK]
+    assert ours == list(zip(source["command"], source["output_tokens_per_s"], strict=True))
+
+
+def test_a_study_is_named_only_where_it_can_measure_the_claim():
+    for claim in (claim for claim in CLAIMS if claim.study):
+        named = load_study(claim.study, {})
+        assert claim.metric in ("output_tokens_per_s", "ttft_ms")
+        assert claim.engine.lower() in named.arms
+        assert claim.users in [point.users for point in named.points]
+        assert named.plan_gpu.startswith(claim.gpu)
+
+
+def test_the_forks_arm_is_not_taken_for_sglang(out):
+    arm = {"a": {"engine": "sglang", "image": "localhost/deepfusionkernel:latest"}}
+    assert {cell.engine for cell in cells_of(load_run(sweep(out, {"a": 10}, arm=arm)))} == {
+        "deepfusionkernel"
+    }
 
 
 def test_findings_follow_the_figures():

@@ -43,7 +43,8 @@ def papermill(name, tmp_path, *words):
 
 
 def assert_self_contained(html):
-    assert not re.search(r"<(script|iframe)|(src|href)=\"(?!data:)|url\(|@import", html)
+    assert not re.search(r"<iframe|(src|href)=\"(?!data:|#)|url\((?!#)|@import", html)
+    assert re.findall("<script[^>]*>", html) == ['<script type="application/json">', "<script>"]
 
 
 def tagged(notebook, tag):
@@ -183,7 +184,7 @@ def test_plain_papermill_stores_a_run_that_report_and_run_take_up(serve, out, tm
     assert "&lt;script&gt;" in html
     assert (
         html.index('class="headline"')
-        < html.index("<img")
+        < html.index("<svg")
         < html.index('<h2 id="Checks')
         < html.index('<h2 id="Provenance')
     )
@@ -208,7 +209,7 @@ def test_the_decode_grid(serve, out, tmp_path):
         "baseline": "slow",
     }
     cli("run", saved(study(out, arms, **keys), tmp_path))
-    assert 'alt="speed-up over slow of fast"' in (out / "report.html").read_text()
+    assert 'aria-label="speed-up over slow of fast"' in (out / "report.html").read_text()
     assert list(load_run(out).cells["requests"]) == [2, 6, 2, 6] * 2
     assert load_run(out).cells["decode_tokens_per_s"].notna().all()
 
@@ -272,7 +273,8 @@ def test_publishing_leaves_out_what_is_private(serve, out, tmp_path):
             base64.b64decode(each).decode() for each in tables
         )
 
-    assert "private" not in published()
+    assert "private" not in (page := published())
+    assert 'href="index.html"' in page
     assert "my private question" in published("--keep-private")
 
 
@@ -289,7 +291,7 @@ def test_the_index_keeps_pages_that_an_earlier_release_published(tmp_path):
 
 MEASURE = """<iframe src="report.html" style="width:%dpx" onload="const page = this.contentDocument;
 document.title = JSON.stringify([page.documentElement.scrollWidth - page.documentElement.clientWidth,
-  [...page.images].filter(each => each.naturalWidth).length,
+  [...page.querySelectorAll('svg')].filter(each => each.clientHeight).length,
   page.querySelector('.headline').offsetTop])"></iframe>"""
 
 
@@ -320,5 +322,5 @@ def test_twelve_arms_with_half_failed_fit_a_phone_and_a_laptop(out):
         ]
         dom = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
         overflow_px, images, answer_px = json.loads(re.search(r"<title>(.*)</title>", dom)[1])
-        assert (overflow_px, images) == (0, (out / "report.html").read_text().count("<img"))
+        assert (overflow_px, images) == (0, (out / "report.html").read_text().count("<svg"))
         assert answer_px < 300

@@ -99,7 +99,11 @@ def test_a_written_report_says_how_it_differs_from_the_run(out, tmp_path):
     html = (
         run.select(arm=["second", "third"]).rejudge(slo={"tpot_p95_ms": 15}).write_report(tmp_path / "r.html")
     )
-    for words in ("Only second meets the SLO at 2 users", "leaves out first", "own was TPOT p95 ≤ 100 ms"):
+    for words in (
+        "Only second was seen to meet the latency target",
+        "leaves out first",
+        "own was TPOT p95 ≤ 100 ms",
+    ):
         assert words in html.read_text()
     with pytest.raises(InputError, match="cannot write"):
         run.write_report(tmp_path)

@@ -157,6 +157,9 @@ def test_the_search_finds_a_known_capacity_and_explains_it(serve, out, tmp_path)
 def test_a_time_budget_stops_the_search_with_an_answer(checkpoint, out):
     run = measure(capacity_study(out, {"a": fake_engine()}, model=checkpoint, time_budget=0.1))
     found = decide(run)
-    assert (len(run.trials), found.headline) == (1, "a holds at least 8 users, so it serves 8.")
+    assert (len(run.trials), found.headline) == (
+        1,
+        "a supports at least 8 users, which is the 8 that you asked for.",
+    )
     assert any("time budget" in line for line in found.caveats)
     assert capacities(run)[0].cache == (12_345, "logged")

@@ -46,6 +46,7 @@ def build_cell(
         row = planned | trial.meta.model_dump(include={"repeat", "started", "launch", "halted"})
         launch = launches.get(trial.meta.launch or "") or Launch(id="", arm=arm.name)
         row |= {"host": launch.host, "gpus": launch.gpus, "hardware": hardware_of(launch)}
+        row["cut_short"] = bool(trial.meta.sessions and trial.meta.sessions.cut_short)
         figures = trial.meta.summary or summary.summarize(trial.columns, [trial.totals], study.slo)
         cell.trial_rows.append(row | figures | {"meets_slo": _meets_slo(figures, [trial], study.slo)})
     if any(trial.meta.summary is not None for trial in trials):

@@ -47,7 +47,7 @@ class Changes:
 def with_intervals(changes: Sequence[Change]) -> list[Change]:
     """All the intervals hold together at 95%, so a study with many cells raises no more false alarms."""
     repeated = [each for each in changes if min(map(len, each.repeats)) > 1]
-    factors = {}
+    factors: dict[int, float] = {}
     for metric in {each.metric for each in repeated}:
         alike = [each for each in repeated if each.metric == metric]
         factors |= dict(

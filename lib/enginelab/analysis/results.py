@@ -74,7 +74,7 @@ class Results:
 
     @cached_property
     def shown_cells(self) -> pd.DataFrame:
-        """`cells`, with the trials of each one that has exactly two, which are shown in place of an interval."""
+        """`cells`, with the trials of each one that has exactly two, to show in place of an interval."""
         trials = by_cell(self.trials)
         pairs = [own if len(own := trials.get(cell, [])) == 2 else [] for cell in self.cells["cell"]]
         return self.cells.assign(two_repeats=pd.Series(pairs, self.cells.index, object))

@@ -27,7 +27,7 @@ _CELL_COLUMNS = [
     *("few_samples", "meets_slo", "slo_misses", "error", "log_tail"),
 ]
 _ABOUT_TRIAL = ["repeat", "started", "launch", "halted", "host", "gpus", "hardware", "requests", "failed"]
-_TRIAL_COLUMNS = [*_KEYS, *_ABOUT_TRIAL, *_FIGURES, "meets_slo"]
+_TRIAL_COLUMNS = [*_KEYS, *_ABOUT_TRIAL, *_FIGURES, "meets_slo", "cut_short"]
 _ABOUT_REQUEST = ["repeat", "ok", "error", "input_tokens", "output_tokens"]
 _REQUESTS_FIRST = [*_KEYS, *_ABOUT_REQUEST, "ttft_ms", "tpot_ms", "latency_ms"]
 

@@ -20,7 +20,7 @@ VERDICT_COLUMNS = [*COLUMNS, *_FINDING_COLUMNS, "ratio", "ratio_low", "ratio_hig
 def lead(gap: Gap, metric: str) -> str:
     """Put a gap in words, such as `12% higher (95% interval 8% to 17%)`."""
     better = METRICS[metric].better
-    if gap.low >= 2:
+    if gap.ratio >= 2 and better == "higher":
         return f"{gap.ratio:.1f} times {better} (95% interval {gap.low:.1f} to {gap.high:.1f})"
     shares = [ratio - 1 if better == "higher" else 1 - 1 / ratio for ratio in (gap.ratio, gap.low, gap.high)]
     share, low, high = (f"{each:.1%}" if abs(each) < 0.1 else f"{each:.0%}" for each in shares)
@@ -69,6 +69,15 @@ class Verdict:
         return row
 
 
+def usable_repeats(
+    cell: Mapping[Any, Any], repeats: Mapping[str, Sequence[Mapping[Any, Any]]], metric: str
+) -> list[float]:
+    """A cell's known values. There are none if one is zero, which has no log."""
+    measured = (trial.get(metric, math.nan) for trial in repeats.get(cell["cell"], ()))
+    known = [value for value in measured if not math.isnan(value)]
+    return known if all(value > 0 for value in (*known, cell[metric])) else []
+
+
 def judge(
     cells: Sequence[Mapping[Any, Any]],
     repeats: Mapping[str, Sequence[Mapping[Any, Any]]],
@@ -78,16 +87,13 @@ def judge(
     """Rank the `cells` of one load point on a metric. `repeats` has each cell's trials."""
     left_out, values = {}, {}
     for cell in cells:
-        measured = (trial.get(metric, math.nan) for trial in repeats.get(cell["cell"], ()))
-        known = [value for value in measured if not math.isnan(value)]
         if not cell["ranked"]:
             left_out[cell["arm"]] = cell["not_ranked_because"]
-        elif not known or not cell[metric] >= 0:
-            left_out[cell["arm"]] = f"its {label(metric)} is unknown"
-        elif min(*known, cell[metric]) <= 0:
-            left_out[cell["arm"]] = f"its {label(metric)} was zero in a repeat"
+        elif usable := usable_repeats(cell, repeats, metric):
+            values[cell["arm"]] = usable
         else:
-            values[cell["arm"]] = known
+            why = "is unknown" if pd.isna(cell[metric]) else "was zero in a repeat"
+            left_out[cell["arm"]] = f"its {label(metric)} {why}"
     repeated = {arm: each for arm, each in values.items() if len(each) > 1}
     if len(repeated) < 2:
         return Verdict(metric, None, left_out, list(values), margin)

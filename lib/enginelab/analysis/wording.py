@@ -72,7 +72,7 @@ def terms(slo: Mapping[str, float]) -> str:
 
 
 def spread(cell: Mapping[Any, Any], name: str) -> str:
-    """The bracket after a figure. An interval from two repeats is too wide to inform, so they stand for it."""
+    """The bracket after a figure. Two repeats stand for their interval, which is too wide to inform."""
     if pd.isna(low := cell.get(f"{name}_low", math.nan)):
         return ""
     if pair := cell.get("two_repeats"):

@@ -15,7 +15,8 @@ reports:
     [answer, differences, throughput, frontier, latency, distributions, verdicts, results, checks,
      provenances]
   published_claims:
-    [summary, method, decode, post, bentoml, lmdeploy, guide, thread, yours, reproduce, extend, model]
+    [summary, head_to_head, method, decode, post, bentoml, lmdeploy, guide, thread, yours, reproduce, extend,
+     model]
 
 # `views` names functions of `enginelab.show`, and `code` is any other cell.
 sections:
@@ -122,7 +123,13 @@ sections:
     views: [provenance]
   summary:
     code: published.summary()
+  head_to_head:
+    heading: "## Engine against engine"
+    text: >-
+      vLLM, SGLang and TensorRT-LLM with the same model, GPUs and requests, as GPUStack published them.
+    code: published.head_to_head()
   method:
+    heading: "## How the figures are checked"
     text: >-
       Each figure is held against a floor: the time that its bytes and FLOPs take at the datasheet's rates.
       Whatever a source leaves open is settled in its favour, so "possible" means only that the hardware does
@@ -165,8 +172,7 @@ sections:
   reproduce:
     heading: "## Reproduce"
     text: >-
-      A ratio is given only where the model, precision, GPUs and load are the same. Name your runs with `--set
-      runs=[DIR]`.
+      A ratio is given only where the model, precision, GPUs and load are the same.
     code: published.reproduced()
   extend:
     heading: "## Extend"

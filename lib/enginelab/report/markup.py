@@ -1,6 +1,7 @@
 """Pieces of HTML for a notebook to show. They come from `templates/parts.html`, which escapes all text."""
 
 import base64
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,11 +12,12 @@ import pandas as pd
 
 from enginelab.analysis.export import to_csv
 from enginelab.common.text import strip_controls
+from enginelab.report.table_csv import with_numbers
 
 _MAX_ROWS = 500
 _MAX_CSV_BYTES = 1 << 20
 _WORD_CHARS = 18  # a longer cell may wrap
-_PROSE_CHARS = 36
+_PROSE_CHARS = 44
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("enginelab.report"),
     autoescape=True,
@@ -23,6 +25,8 @@ TEMPLATES = jinja2.Environment(
     finalize=lambda value: strip_controls(value) if type(value) is str else value,
 )
 TEMPLATES.filters["code_spans"] = re.compile(r"`([^`\n]+)`").split
+TEMPLATES.filters["log10"] = math.log10
+TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
 
 # JupyterLab may drop a cell that is out of sight, so each output brings its style. A report leaves it out.
 LAB_STYLE = TEMPLATES.get_template("lab.html").render()
@@ -82,8 +86,16 @@ def folded(summary: str, body: Html) -> Html:
     return _part("folded", summary, body)
 
 
-def verdict_box(headline: str, body: Html) -> Html:
-    return _part("verdict_box", headline, body)
+def link(text: str, url: str) -> Html:
+    return _part("link", text, url)
+
+
+def verdict_box(question: str, headline: str, margin: str, catches: list[str]) -> Html:
+    return _part("verdict_box", question, headline, margin, catches)
+
+
+def controls(choices: dict[str, Any]) -> Html:
+    return _part("controls", choices)
 
 
 def image(png: str, about: dict[str, Any]) -> Html:
@@ -94,13 +106,13 @@ def progress(done: int, total: int, lines: list[str]) -> Html:
     return _part("progress", done, max(1, total), "\n".join(lines))
 
 
-def table(shown: pd.DataFrame, name: str, data: pd.DataFrame | None = None) -> Html:
-    """`shown` holds text. `data` is what its CSV file holds, if that is more."""
+def table(shown: pd.DataFrame, name: str) -> Html:
+    """`shown` holds text. Its CSV file has the same table, with its numbers as numbers."""
     if shown.empty:
         return Html()
     rows = shown.head(_MAX_ROWS).astype(object).where(shown.notna(), "").map(str)
     kinds = [_kind(rows[column]) for column in rows.columns]
-    csv = to_csv(shown if data is None else data).encode("utf-8-sig")  # with a BOM, Excel reads it as UTF-8
+    csv = to_csv(with_numbers(shown)).encode("utf-8-sig")  # with a BOM, Excel reads it as UTF-8
     link = base64.b64encode(csv).decode() if len(csv) <= _MAX_CSV_BYTES else None
     return _part("table", rows.columns, kinds, rows.to_numpy().tolist(), len(shown), name, link)
 

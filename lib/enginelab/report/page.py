@@ -1,5 +1,8 @@
-"""An executed notebook as one HTML file, with no code, no script and nothing to fetch."""
+"""An executed notebook as one HTML file, with no code and nothing to fetch."""
 
+import base64
+import hashlib
+import html
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +13,7 @@ from nbformat import NotebookNode
 from enginelab.common import files
 from enginelab.common.errors import InputError
 from enginelab.report.markup import LAB_STYLE, TEMPLATES
+from enginelab.report.svg import SVG_TYPE
 
 _PANEL_PX = 500  # a wider figure scrolls on a phone, where it would shrink past reading
 WORKBENCH = "workbench"  # the tag of cells that serve whoever runs the notebook, not the report's reader
@@ -22,8 +26,21 @@ def render(cells: Sequence[NotebookNode]) -> str:
     markdown = mistune.create_markdown(escape=False, plugins=["table", "strikethrough"])
     add_toc_hook(markdown, heading_id=lambda token, _: token["text"].replace(" ", "-"))
     title = next(filter(None, titles), "enginelab")
+    states = (markdown.parse(cell.source)[1] for cell in cells if cell.cell_type == "markdown")
+    headings = (item for state in states for item in state.env["toc_items"])
+    script = (Path(__file__).with_name("templates") / "page.js").read_text(encoding="utf-8")
     return TEMPLATES.get_template("report.html").render(
-        title=title, cells=cells, markdown=markdown, panel_px=_PANEL_PX, lab_style=LAB_STYLE
+        contents=[(anchor, html.unescape(text)) for level, anchor, text in headings if level == 2],
+        opening=next((cell for cell in cells if cell.get("outputs")), None),
+        script=script,
+        # The page's policy lets this script run, and no other.
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        svg_type=SVG_TYPE,
+        title=title,
+        cells=cells,
+        markdown=markdown,
+        panel_px=_PANEL_PX,
+        lab_style=LAB_STYLE,
     )
 
 

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle
 
 from matplotlib.axes import Axes
@@ -14,7 +14,7 @@ from enginelab.engines import ENGINES
 
 MAX_PANELS = 12
 _ENGINE_COLORS = {name: engine.color for name, engine in ENGINES.items() if engine.color}
-_SPARE_COLORS = ("#332288", "#999933", "#555555", "#AA4499")
+_SPARE_COLORS = ("#E41A1C", "#000000", "#332288", "#999933", "#7B3FE4", "#8C510A", "#888888", "#F032E6")
 _MARKERS = "os^DvP<X>ph*"
 _DASHES = ("-", "--", ":", "-.")
 
@@ -24,17 +24,23 @@ class Look:
     color: str
     marker: str
     linestyle: str
+    markerfacecolor: str | None = None
+    alpha: float = 1
+
+    def unranked(self) -> "Look":
+        return replace(self, markerfacecolor="white", alpha=0.45)
 
 
 def looks(engines: Mapping[str, str | None]) -> dict[str, Look]:
-    """An engine has one colour everywhere. Its arms differ in their dashes, and all arms in their markers."""
+    """An engine's first arm has that engine's colour. Its others have colours and dashes of their own."""
     free = [color for engine, color in _ENGINE_COLORS.items() if engine not in engines.values()]
     spare = cycle([*_SPARE_COLORS, *free] if any(engines.values()) else [*free, *_SPARE_COLORS])
-    uses, found = Counter[str](), {}
+    uses, found = Counter[str | None](), {}
     for (arm, engine), marker in zip(engines.items(), cycle(_MARKERS), strict=False):
-        color = _ENGINE_COLORS.get(engine or "") or next(spare)
-        found[arm] = Look(color, marker, _DASHES[uses[color] % len(_DASHES)])
-        uses[color] += 1
+        earlier = uses[engine] if engine else 0
+        own = None if earlier else _ENGINE_COLORS.get(engine or "")
+        found[arm] = Look(own or next(spare), marker, _DASHES[earlier % len(_DASHES)])
+        uses[engine] += 1
     return found
 
 

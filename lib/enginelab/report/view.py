@@ -20,9 +20,16 @@ from enginelab.common.text import count
 from enginelab.report import markup
 from enginelab.report.markup import Html
 from enginelab.report.style import Look, plain_numbers, short
+from enginelab.report.svg import SVG_TYPE, Spot, as_svg
 
 _WIDTH_IN, _DPI = 5.2, 150  # such panels sit side by side on a laptop, and stack on a phone
-_RC: dict[Any, Any] = {"text.parse_math": False, "font.size": 10, "axes.titlesize": 10.5, "grid.color": "0.9"}
+_RC: dict[Any, Any] = {
+    "text.parse_math": False,
+    "font.size": 10,
+    "axes.titlesize": 10.5,
+    "grid.color": "0.9",
+    "font.sans-serif": ["DejaVu Sans", "Arial"],
+}
 
 
 @contextmanager
@@ -35,6 +42,10 @@ def _styled() -> Iterator[None]:
 class Chart(Figure):
     """A matplotlib Figure that Jupyter displays without pyplot. Its label is its alternative text."""
 
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.spots: list[Spot] = []
+
     def savefig(self, *args: Any, **options: Any) -> None:
         with _styled():  # matplotlib makes ticks and grid lines only when it draws
             super().savefig(*args, **options)
@@ -43,6 +54,21 @@ class Chart(Figure):
         self.savefig(png := io.BytesIO(), format="png", dpi=_DPI, metadata={"Software": None})
         about = {"width": round(96 * self.get_figwidth()), "alt": str(self.get_label())}
         return base64.b64encode(png.getvalue()).decode(), about
+
+    def bundle(self) -> tuple[dict[str, str], dict[str, Any]]:
+        png, about = self._repr_png_()
+        layout = self.get_layout_engine()
+        self.set_layout_engine("none")  # the PNG has just settled it, and it is most of the work
+        try:
+            return {"image/png": png, SVG_TYPE: as_svg(self, self.spots)}, {"image/png": about}
+        finally:
+            self.set_layout_engine(layout)
+
+
+def mark(axes: Axes, x: float, y: float, text: str) -> None:
+    """In a report, show this text when the reader points at that place."""
+    if isinstance(figure := axes.get_figure(), Chart):
+        figure.spots.append(Spot(axes, x, y, text))
 
 
 class View:
@@ -65,8 +91,7 @@ class View:
             if isinstance(part, Html):
                 yield {"text/html": part._repr_html_()}, {"text/html": {"title": part.title}}
             else:
-                png, about = part._repr_png_()
-                yield {"image/png": png}, {"image/png": about}
+                yield part.bundle()
 
     def _ipython_display_(self) -> None:
         for content, metadata in self.outputs():

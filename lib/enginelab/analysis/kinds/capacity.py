@@ -153,6 +153,8 @@ def remedies(capacity: Capacity, target: int) -> Iterator[str]:
 
 
 def range_words(bracket: Bracket) -> str:
+    if not bracket.trials:
+        return "Every trial was ended early, so none can be judged."
     met = f"Every trial with {count(bracket.low, 'user')} met the latency target." if bracket.low else ""
     if bracket.high == math.inf:
         return f"{met} No heavier load missed it every time, so the limit may be higher.".strip()
@@ -198,7 +200,8 @@ def _left_out(run: Results, every: list[Capacity]) -> Iterator[str]:
 
 def conclude(run: Results) -> Answer:
     every, target = capacities(run), run.study.users or 1
-    question = f"Which engine serves {model_words(run)} to {count(target, 'coding agent')} within the latency target?"
+    agents = count(target, "coding agent")
+    question = f"Which engine serves {model_words(run)} to {agents} within the latency target?"
     found = Answer(
         "No answer: no arm was measured soundly.", question=question, catches=list(_left_out(run, every))
     )

@@ -26,7 +26,7 @@ def _none_meets_the_slo(run: Results) -> str:
 
 
 def sound_points(run: Results) -> dict[Point, Cells]:
-    """The ranked cells of each load point. Among compared runs, only the points that the most runs measured."""
+    """The ranked cells of each load point. Compared runs keep only the points that most of them have."""
     points = verdicts.by_point(run.shown_cells)
     if "run" in run.cells and run.cells["run"].nunique() > 1:
         runs = {
@@ -115,14 +115,11 @@ def result_words(cell: Mapping[Any, Any]) -> str:
     return f"{rounded(value)} tokens/s for {load_words(point)}"
 
 
-def margin_words(verdict: Verdict, names: Mapping[str, str]) -> str:
-    if not (ranking := verdict.ranking):
-        return ""
-    gap, what = ranking.gaps[0], "throughput" if verdict.metric == THROUGHPUT else "reply time"
-    lead = verdicts.lead(gap, verdict.metric)
-    if verdict.outcome == WINNER:
-        return f"Its {what} is {lead} than that of {names[gap.arm]}, the runner-up."
-    return f"The {what} of {names[ranking.best]} is {lead} than that of {names[gap.arm]}, which is too close to call."
+def margin_template(metric: str, *, is_clear: bool) -> str:
+    what = "throughput" if metric == THROUGHPUT else "reply time"
+    if is_clear:
+        return f"Its {what} is {{lead}} than that of {{other}}, the runner-up."
+    return f"The {what} of {{best}} is {{lead}} than that of {{other}}, which is too close to call."
 
 
 def _decision(run: Results, point: Point, verdict: Verdict, cells: Mapping[str, Mapping[Any, Any]]) -> Answer:
@@ -139,7 +136,9 @@ def _decision(run: Results, point: Point, verdict: Verdict, cells: Mapping[str, 
             headline = f"Run {best}. It was fastest, with {result}."
         else:
             headline = f"{best} was fastest, with {result}."
-        return Answer(headline, lengths, list(ranking.leaders), point, margin=margin_words(verdict, names))
+        gap, template = ranking.gaps[0], margin_template(verdict.metric, is_clear=verdict.outcome == WINNER)
+        margin = template.format(best=best, lead=verdicts.lead(gap, verdict.metric), other=names[gap.arm])
+        return Answer(headline, lengths, list(ranking.leaders), point, margin=margin)
     if len(cells) > 1:
         figures = "; ".join(f"{names[arm]} gave {result_words(cell)}" for arm, cell in cells.items())
         why = "too few repeats to tell the engines apart" if verdict.sound else "no known speed"

@@ -63,6 +63,8 @@ class Claim(Strict):
     context: Count | None = None
     requests: Count | None = None
 
+    command: Name | None = None  # that launched the engine
+    latencies_ms: dict[str, Amount] | None = None  # of the same run, such as ttft_p50
     assumed: Name | None = None  # conditions above that are unverified
     note: Name | None = None
     study: Name | None = None  # the bundled study that measures it
@@ -124,7 +126,8 @@ def published_file(name: str) -> Any:
 
 @cache
 def bundled_claims() -> tuple[Claim, ...]:
-    return tuple(claim for entry in published_file("claims.yaml") for claim in _flatten(entry))
+    entries = [*published_file("claims.yaml"), published_file("head_to_head.yaml")]
+    return tuple(claim for entry in entries for claim in _flatten(entry))
 
 
 def _flatten(entry: Mapping[str, Any]) -> Iterator[Claim]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from enginelab import sizing
 from enginelab.common.errors import InputError
-from enginelab.report.claims.claim import Claim
+from enginelab.report.claims.claim import Claim, bundled_claims
 from enginelab.serving.weights.config import known_config, read_config
 from enginelab.sizing.formats import FORMATS
 
@@ -60,6 +60,8 @@ def deployments(claim: Claim) -> list[sizing.Deployment]:
         raise InputError(f"the source gives no {', '.join(silent)}")
     if not (gpus := gpu_variants(claim.gpu)):
         raise InputError(f"the limits of the {claim.gpu} are not known")
+    if claim in bundled_claims() and not known_config(claim.model):  # this page asks no network
+        raise InputError(f"the shape of {claim.model} is not bundled")
     if isinstance(config := _config(claim.model), str):
         raise InputError(config)
     return [deploy_as(config, gpu, claim.tp, claim.quantization, claim.kv_dtype) for gpu in gpus]

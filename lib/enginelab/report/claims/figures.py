@@ -12,7 +12,7 @@ from enginelab.report.claims.audit import audit
 from enginelab.report.claims.claim import Claim
 from enginelab.report.claims.extend import Extension
 from enginelab.report.style import looks
-from enginelab.report.view import Chart
+from enginelab.report.view import Chart, mark
 
 _GREY = "0.4"
 
@@ -50,6 +50,13 @@ def decode_table(claims: list[Claim]) -> Chart:
             cells = [claim for claim in claims if (claim.engine, claim.batch_size) == (engine, batch)]
             x, y = [cell.output_tokens or 1 for cell in cells], [cell.value for cell in cells]
             axes.plot(x, y, marker=look.marker, ms=4, color=look.color, label=f"{engine}, published")
+            for claim in cells:
+                mark(
+                    axes,
+                    claim.output_tokens or 0,
+                    claim.value,
+                    f"{engine}, {claim.load}\n{claim.figure}, published",
+                )
         for tp, style in ((4, "--"), (2, ":")):
             deployment = conditions.deployments(claims[0].model_copy(update={"tp": tp}))[0]
             loads = (sizing.Load(batch, 1, length, batch=True) for length in lengths)
@@ -59,6 +66,25 @@ def decode_table(claims: list[Claim]) -> Chart:
         axes.set(title=f"Batch {batch}", xlabel="Output tokens", ylim=(0, axes.get_ylim()[1] * 1.05))
     panels[0].set_ylabel("Output tokens/s")
     figure.suptitle("The decode table against what the hardware allows")
+    _legend(figure, 3)
+    return figure
+
+
+def head_to_head(contests: list[list[Claim]]) -> Chart:
+    figure = Chart(figsize=(5.2, 1.3 + 0.42 * len(contests)), layout="constrained")
+    axes = figure.subplots()
+    engines = looks({claim.engine or "": claim.engine for group in contests for claim in group})
+    for row, group in enumerate(contests):
+        for claim in group:
+            look, share = engines[claim.engine or ""], 100 * claim.value / group[0].value
+            axes.plot(share, row, look.marker, color=look.color, alpha=0.8, label=claim.engine)
+            mark(
+                axes, share, row, f"{claim.engine} {claim.engine_version}\n{claim.figure}, published; one run"
+            )
+    firsts = [group[0] for group in contests]
+    names = [f"{(claim.model or '').partition('/')[2][:15]}\n{claim.tp} × {claim.gpu}" for claim in firsts]
+    axes.set_yticks(range(len(names)), names, fontsize=8)
+    axes.set(xlim=(0, 105), ylim=(len(names) - 0.5, -0.5), xlabel="Throughput, % of the best (published)")
     _legend(figure, 3)
     return figure
 

@@ -1,11 +1,13 @@
 """What follows from each source's figures. Every number in a sentence is computed from the claims."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import combinations, pairwise
 
 from enginelab import sizing
 from enginelab.common.text import join
+from enginelab.engines import ENGINES
 from enginelab.report.claims import conditions
 from enginelab.report.claims.audit import IMPOSSIBLE, MEMORY_METRICS, audit, requests_needed
 from enginelab.report.claims.claim import Claim
@@ -13,6 +15,7 @@ from enginelab.sizing.units import size
 
 DECODE, POST, BENTOML = "decode table", "four-engine post", "BentoML study"
 LMDEPLOY, GUIDE, THREAD = "LMDeploy README", "GenAI-Perf guide", "30-users thread"
+GPUSTACK = "GPUStack lab"
 
 
 def _of(claims: list[Claim], source: str, metric: str | None = None) -> list[Claim]:
@@ -135,6 +138,7 @@ def _guide(claims: list[Claim]) -> Iterator[str]:
     )
     in_flight = values("requests_per_s")[None] * latency["mean"] / 1e3
     yield f"Its rate times its mean latency is {in_flight:.1f}: the number of requests in flight."
+    yield "`enginelab run tgi-vision` follows the guide's steps. It names no GPU, so no run can check it."
 
 
 def _thread(claims: list[Claim]) -> Iterator[str]:
@@ -157,7 +161,28 @@ def _thread(claims: list[Claim]) -> Iterator[str]:
             yield f"{claim.what.capitalize()}, {claim.figure}: {audit(claim).outcome}. {claim.note}"
 
 
+def contests(claims: list[Claim]) -> list[list[Claim]]:
+    """The head-to-head results, grouped by setup, with the fastest engine of each first."""
+    groups: dict[str, list[Claim]] = {}
+    for claim in _of(claims, GPUSTACK):
+        groups.setdefault(claim.setup, []).append(claim)
+    return [sorted(group, key=lambda claim: -claim.value) for group in groups.values()]
+
+
+def _gpustack(claims: list[Claim]) -> Iterator[str]:
+    contested = [group for group in contests(claims) if len(group) > 1]
+    wins = Counter(ENGINES[group[0].engine or ""].title for group in contested)
+    leads = [group[0].value / group[1].value for group in contested]
+    each = join(f"{engine} in {number}" for engine, number in wins.most_common())
+    yield f"Of {len(contested)} setups with two engines or more, the fastest was {each}."
+    close = sum(lead < 1.05 for lead in leads)
+    yield f"The fastest had {_span(leads, '.1f')} times the runner-up's throughput."
+    yield f"In {close} of those setups, its lead was under 5%."
+    yield "Each figure is one run of an older release on its defaults, so a small lead may be noise."
+
+
 FINDINGS: dict[str, Callable[[list[Claim]], Iterator[str]]] = {
+    GPUSTACK: _gpustack,
     DECODE: _decode,
     POST: _post,
     BENTOML: _bentoml,

@@ -8,6 +8,7 @@ import pandas as pd
 
 from enginelab.analysis.arms import ArmRecord
 from enginelab.analysis.results import Results
+from enginelab.analysis.wording import spread
 from enginelab.common.text import count
 from enginelab.report.claims import conditions
 from enginelab.store.metrics import WITH_INTERVALS
@@ -20,11 +21,11 @@ _FORKS = ("deepfusionkernel",)
 class Estimate:
     value: float
     interval: tuple[float, float] | None = None
+    bracket: str = ""
 
     def __str__(self) -> str:
         digits = 0 if self.value >= 1000 else 1 if self.value >= 10 else 2
-        span = " ({:,.{d}f}–{:,.{d}f})".format(*self.interval, d=digits) if self.interval else ""
-        return f"{self.value:,.{digits}f}{span}"
+        return f"{self.value:,.{digits}f}{self.bracket}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +56,7 @@ class MeasuredCell:
 
 def _estimate(row: Mapping[Any, Any], name: str) -> Estimate:
     low, high = row[f"{name}_low"], row[f"{name}_high"]
-    return Estimate(row[name], None if pd.isna(low) else (low, high))
+    return Estimate(row[name], None if pd.isna(low) else (low, high), spread(row, name))
 
 
 def _engine(arm: ArmRecord) -> str | None:
@@ -65,7 +66,7 @@ def _engine(arm: ArmRecord) -> str | None:
 
 
 def cells_of(run: Results) -> Iterator[MeasuredCell]:
-    for row in run.cells.to_dict("records"):
+    for row in run.shown_cells.to_dict("records"):
         arm, point = run.arms[row["arm"]], Point.of(row)
         values = {name: _estimate(row, name) for name in WITH_INTERVALS if pd.notna(row[name])}
         served = (arm.latest.format or "").lower().removeprefix("gguf ")

@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from enginelab.analysis.tables import read_results
+from enginelab.analysis.wording import terms
 from enginelab.common import resources
 from enginelab.common.text import count, join, slug
 from enginelab.report import markup
@@ -45,25 +46,63 @@ class Claims:
 
     def summary(self) -> View:
         claims = self.bundled + self.own
-        outcomes = Counter(audit.audit(claim).outcome for claim in claims)
-        refuted = outcomes[audit.IMPOSSIBLE] + outcomes[audit.WRONG]
-        unchecked = outcomes[audit.NOT_CHECKED] + outcomes[audit.TOO_FEW]
+        audits = [(claim, audit.audit(claim)) for claim in claims]
+        refuted = [pair for pair in audits if pair[1].outcome in (audit.IMPOSSIBLE, audit.WRONG)]
+        unchecked = sum(found.outcome in (audit.NOT_CHECKED, audit.TOO_FEW) for _, found in audits)
         headline = (
-            f"Of {count(len(claims), 'published figure')}, arithmetic refutes {refuted}, "
-            f"allows {len(claims) - refuted - unchecked} and cannot vouch for {unchecked}."
+            f"Of {count(len(claims), 'published figure')}, {len(refuted)} cannot be right, "
+            f"{len(claims) - len(refuted) - unchecked} are possible and {unchecked} cannot be checked."
         )
-        leads = [
-            f"{source[0].upper()}{source[1:]}: {next(find(self.bundled))}"
-            for source, find in findings.FINDINGS.items()
+        *contested, one_run = findings.FINDINGS[findings.GPUSTACK](self.bundled)
+        box = markup.verdict_box(
+            "Can the published figures about inference engines be true, and which engine do they favour?",
+            headline,
+            f"GPUStack set engines against each other. {' '.join(contested)}",
+            [one_run, "Possible means only that the hardware allows a figure, not that it is true."],
+        )
+        lines = [
+            f"{claim.source}: {', '.join(filter(None, [claim.engine, claim.setup]))}, "
+            f"{claim.what} of {claim.figure}. It cannot be right, since {found.reason}."
+            for claim, found in refuted
         ]
-        measurable = [claim for claim in claims if claim.study or claim in self.own]
-        verdicts = Counter(reproduce.compare(claim, self.cells).verdict for claim in measurable)
-        status = f"Against your own runs: {join(f'{number} {word}' for word, number in verdicts.items())}."
+        verdicts = Counter(
+            reproduce.compare(claim, self.cells).verdict
+            for claim in claims
+            if claim.study or claim in self.own
+        )
+        each = join(f"{number} {word}" for word, number in verdicts.items())
+        status = (
+            f"Of the {len(claims)} figures, a run can be held against {verdicts.total()}: {each}. "
+            f"No bundled study can measure the other {len(claims) - verdicts.total()}."
+        )
         about = "Published figures, and predictions by arithmetic" + (
             ", beside measured runs" if self.cells else "; nothing here was measured by us"
         )
-        box = markup.verdict_box(headline, markup.bullets(leads) + markup.paragraph(status))
-        return View(markup.title("Published claims") + markup.note(about) + box)
+        top = markup.title("Published claims") + markup.note(about) + box
+        wrong = (
+            markup.heading("The figures that cannot be right") + markup.bullets(lines) if lines else Html()
+        )
+        return View(
+            top + wrong + markup.paragraph(status) + markup.paragraph(terms({}).rpartition(" An arm")[0])
+        )
+
+    def head_to_head(self) -> View:
+        """Engines that ran the same model on the same GPUs, with the same requests."""
+        contests = findings.contests(self.bundled)
+        view = View(markup.bullets(findings.FINDINGS[findings.GPUSTACK](self.bundled)))
+        view.draw(
+            lambda: figures.head_to_head(contests), "Each engine's share of the best throughput, by setup"
+        )
+        commands = [
+            markup.heading(group[0].setup)
+            + markup.code("\n".join(claim.command or "" for claim in group))
+            + markup.link(f"Source: {group[0].citation}", group[0].url or "")
+            for group in contests
+        ]
+        table = markup.table(tables.head_to_head(contests), "head-to-head")
+        return View(
+            *view.parts, table + markup.folded("Each setup's commands and source", markup.joined(commands))
+        )
 
     def source(self, name: str) -> View:
         claims = [claim for claim in self.bundled if claim.source == name]
@@ -78,7 +117,8 @@ class Claims:
                 "Each figure's audit", audited
             )
         conditions = markup.table(tables.conditions(claims), f"{slug(name)}-conditions")
-        cited = markup.note(f"Source ({claims[0].evidence}): {claims[0].citation} {claims[0].url or ''}")
+        citation, url = f"Source ({claims[0].evidence}): {claims[0].citation}", claims[0].url
+        cited = markup.link(citation, url) if url else markup.note(citation)
         return View(*view.parts, audited + cited + markup.folded("Definitions and conditions", conditions))
 
     def yours(self) -> Html:
@@ -91,8 +131,15 @@ class Claims:
     def reproduced(self) -> Html:
         comparisons = [reproduce.compare(claim, self.cells) for claim in self.bundled + self.own]
         met = [one for one in comparisons if one.cell]
-        return markup.table(tables.to_measure(comparisons), "to-measure") + markup.table(
-            tables.compared(met), "compared"
+        studies = dict.fromkeys(claim.study for claim in self.bundled if claim.study)
+        commands = [f"enginelab run {study}" for study in studies]
+        runs = ", ".join(f"runs/{study}" for study in studies)
+        commands.append(f"enginelab run published-claims --set 'runs=[{runs}]'")
+        return (
+            markup.table(tables.to_measure(comparisons), "to-measure")
+            + markup.paragraph("Run the studies that your GPUs allow, and then name those runs:")
+            + markup.code("\n".join(commands))
+            + markup.table(tables.compared(met), "compared")
         )
 
     def extended(self) -> View:

@@ -2,12 +2,14 @@
 
 import pandas as pd
 
+from enginelab.common.text import rounded
 from enginelab.report.claims.audit import audit
 from enginelab.report.claims.claim import CLAIMED, Claim
 from enginelab.report.claims.extend import Extension
-from enginelab.report.claims.reproduce import Comparison, column
+from enginelab.report.claims.reproduce import Comparison
 from enginelab.report.views.tables import without_blanks
 from enginelab.sizing import Range
+from enginelab.store.metrics import label
 
 UNSTATED = "not stated"
 
@@ -45,6 +47,25 @@ def audited(claims: list[Claim]) -> pd.DataFrame:
                 "By arithmetic": result.reason,
             }
             for claim in claims
+        ]
+    )
+
+
+def head_to_head(contests: list[list[Claim]]) -> pd.DataFrame:
+    return without_blanks(
+        [
+            {
+                "Setup": f"{claim.setup}, {claim.load}",
+                "Engine": f"{claim.engine} {claim.engine_version}",
+                "Output tokens/s, published": f"{claim.value:,.0f}",
+                "Share of the best": f"{claim.value / group[0].value:.0%}",
+                **{
+                    f"{label(f'{key}_ms')}, ms": rounded(ms) for key, ms in (claim.latencies_ms or {}).items()
+                },
+                "Audit": audit(claim).outcome,
+            }
+            for group in contests
+            for claim in group
         ]
     )
 
@@ -91,18 +112,18 @@ def to_measure(comparisons: list[Comparison]) -> pd.DataFrame:
     """One row for the claims that share a source and a study."""
     groups: dict[tuple[str, str | None], list[Comparison]] = {}
     for one in comparisons:
-        if one.claim.study or column(one.claim):
-            groups.setdefault((one.claim.source, one.claim.study), []).append(one)
+        groups.setdefault((one.claim.source, one.claim.study), []).append(one)
     rows = []
     for (source, study), group in groups.items():
-        verdicts = [one.verdict for one in group]
+        verdicts = [one.verdict if study else "not measurable" for one in group]
+        setups = dict.fromkeys(one.claim.setup or UNSTATED for one in group)
         rows.append(
             {
                 "Source": source,
                 "Engines": ", ".join(dict.fromkeys(one.claim.engine or UNSTATED for one in group)),
-                "Setup": "; ".join(dict.fromkeys(one.claim.setup or UNSTATED for one in group)),
+                "Setup": "; ".join(setups) if len(setups) < 3 else f"{len(setups)} setups",
                 "Figures": ", ".join(f"{verdicts.count(word)} {word}" for word in dict.fromkeys(verdicts)),
-                "Command": f"enginelab run {study}" if study else "no bundled study measures it",
+                "Study": study or "none can measure these",
             }
         )
     return without_blanks(rows)

@@ -16,7 +16,7 @@ from enginelab.report import markup
 from enginelab.report.fit_figure import fit_figure, usual_formats
 from enginelab.report.view import View
 from enginelab.report.views.curves import against_load, cell_data
-from enginelab.report.views.tables import estimates, without_blanks
+from enginelab.report.views.tables import estimates, marked, without_blanks
 from enginelab.serving.weights.config import known_config, read_config
 from enginelab.sizing.units import size
 from enginelab.study.schema import Study
@@ -110,11 +110,11 @@ def capacity(run: Results) -> View:
     rows = [
         {
             "Arm": each.name,
-            "Holds": f"not ranked: {each.fault}" if each.fault else each.span,
+            "Supports": f"not ranked: {each.fault}" if each.fault else each.span,
             "Trials": str(sum(map(len, each.bracket.trials.values()))),
             "Cache, tokens": f"{each.cache[0]:,} ({each.cache[1]})" if each.cache else "",
             "Host cache, GB": f"{gb:g}" if (gb := each.arm.settings.kv_offload_gb) else "",
-            "It holds no more because": limit(each),
+            "It supports no more because": limit(each),
         }
         for each in found
     ]
@@ -134,7 +134,10 @@ def cache_cliff(run: Results) -> View:
     """Latency, prompt reuse and working set against users, which show where the prefix cache gives out."""
     metrics = [*run.study.slo, "cached_share", "working_set_tokens", "in_flight_mean", "stall_max_ms"]
     view = against_load(run, metrics, "No cell was measured.")
-    rows = [_session_row(cell) for cell in run.cells[run.cells["repeats"] > 0].to_dict("records")]
+    rows = [
+        _session_row(cell, list(run.study.slo))
+        for cell in run.shown_cells[run.cells["repeats"] > 0].to_dict("records")
+    ]
     return View(
         *view.parts,
         markup.table(without_blanks(rows), "sessions"),
@@ -142,12 +145,12 @@ def cache_cliff(run: Results) -> View:
     )
 
 
-def _session_row(cell: Mapping[Any, Any]) -> dict[str, str]:
+def _session_row(cell: Mapping[Any, Any], limited: list[str]) -> dict[str, str]:
     mean, peak = cell["in_flight_mean"], cell["in_flight_peak"]
     in_flight = f"{rounded(mean)}, at most {peak:,.0f}" if pd.notna(mean) else ""
     row = {
-        "Arm": cell["arm"],
+        "Arm": marked(cell["arm"], cell),
         "Users connected": f"{cell['concurrency']:,}",
         "SLO": {True: "met", False: "missed"}.get(cell["meets_slo"], "unknown"),
     }
-    return row | {"In flight": in_flight} | estimates(cell, _REUSE)
+    return row | estimates(cell, limited) | {"In flight": in_flight} | estimates(cell, _REUSE)

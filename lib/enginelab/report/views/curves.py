@@ -11,7 +11,8 @@ from matplotlib.ticker import PercentFormatter
 from enginelab.analysis.results import Results
 from enginelab.report.markup import note
 from enginelab.report.style import MAX_PANELS, Look, level_axis, looks, value_axis
-from enginelab.report.view import View
+from enginelab.report.view import View, mark
+from enginelab.report.views.tables import described
 from enginelab.store.metrics import METRICS, THROUGHPUT
 from enginelab.study.point import COLUMNS, Point
 
@@ -21,7 +22,8 @@ LOAD_LABELS = {
     "request_rate": "Requests a second",
 }
 _HOLLOW = (
-    "Bars are 95% intervals over repeats. A hollow marker is a cell that failed a check and is not ranked."
+    "Bars are 95% intervals over repeats, or the two values where there are only two. A hollow marker "
+    "failed a check and is not ranked, and † marks its arm."
 )
 
 
@@ -38,7 +40,8 @@ def cell_data(run: Results, metrics: Iterable[str]) -> pd.DataFrame:
 
 def _groups(run: Results, metric: str) -> Iterator[tuple[Point, pd.DataFrame]]:
     """The cells that know the metric, by kind of load and pair of lengths."""
-    cells = run.cells[run.cells[metric].notna()]
+    cells = run.shown_cells[run.cells[metric].notna()]
+    cells = _with_bars(cells, metric)
     points = [Point.of(cell) for cell in cells.to_dict("records")]
     for key in sorted({point.order[:3] for point in points}):
         alike = [point for point in points if point.order[:3] == key]
@@ -50,9 +53,13 @@ def _curves(axes: Axes, cells: pd.DataFrame, x: str, y: str, look: dict[str, Loo
     for arm, own in cells.sort_values("level").groupby("arm", sort=False):
         style = look[str(arm)]
         line = {"color": style.color, "linestyle": style.linestyle, "linewidth": 1.4}
+        line["alpha"] = 1 if own["ranked"].any() else style.unranked().alpha
         sns.lineplot(own, x=x, y=y, sort=False, estimator=None, ax=axes, **line)
         errors: Any = {
-            f"{side}err": [own[name] - own[f"{name}_low"], own[f"{name}_high"] - own[name]]
+            f"{side}err": [
+                (own[name] - own[f"{name}_low"]).clip(0),
+                (own[f"{name}_high"] - own[name]).clip(0),
+            ]
             for side, name in (("x", x), ("y", y))
             if f"{name}_low" in own
         }
@@ -63,11 +70,32 @@ def _curves(axes: Axes, cells: pd.DataFrame, x: str, y: str, look: dict[str, Loo
         axes.scatter(
             own[x], own[y], s=30, marker=style.marker, facecolors=faces, edgecolors=style.color, zorder=3
         )
+    for cell in cells.to_dict("records"):
+        mark(axes, cell[x], cell[y], described(cell, [y, "tpot_p50_ms"] if x == "speed" else [y]))
     value_axis(axes, "y", cells[y])
 
 
-def _legend(look: dict[str, Look], cells: pd.DataFrame) -> dict[str, Look]:
-    return {arm: style for arm, style in look.items() if arm in set(cells["arm"])}
+def _with_bars(cells: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """Where a cell has two repeats, its bar runs from one to the other."""
+    if f"{metric}_low" not in cells:
+        return cells
+    ends = {
+        f"{metric}_{end}": [
+            pick(trial[metric] for trial in pair) if pair else bound
+            for pair, bound in zip(cells["two_repeats"], cells[f"{metric}_{end}"], strict=True)
+        ]
+        for end, pick in (("low", min), ("high", max))
+    }
+    return cells.assign(**ends)
+
+
+def legend_of(look: dict[str, Look], cells: pd.DataFrame) -> dict[str, Look]:
+    ranked = cells.groupby("arm")["ranked"].agg(["all", "any"]).to_dict("index")
+    return {
+        arm if ranked[arm]["all"] else f"{arm} †": style if ranked[arm]["any"] else style.unranked()
+        for arm, style in look.items()
+        if arm in ranked
+    }
 
 
 def against_load(run: Results, metrics: list[str], absent: str) -> View:
@@ -78,7 +106,7 @@ def against_load(run: Results, metrics: list[str], absent: str) -> View:
             _title(run, point, cells),
             "Users connected" if run.study.has_sessions else LOAD_LABELS[point.axis],
             METRICS[metric].heading,
-            _legend(look, cells),
+            legend_of(look, cells),
         ) as axes:
             _curves(axes, cells, "level", metric, look)
             level_axis(axes, cells["level"])
@@ -149,12 +177,14 @@ def frontier(run: Results) -> View:
             f"speed{ours}": 1e3 / cells[f"tpot_p50_ms{theirs}"]
             for ours, theirs in (("", ""), ("_low", "_high"), ("_high", "_low"))
         }
-        cells = cells.assign(**speeds)[cells[THROUGHPUT].notna() & (cells["tpot_p50_ms"] > 0)]
+        cells = _with_bars(cells, THROUGHPUT).assign(**speeds)[
+            cells[THROUGHPUT].notna() & (cells["tpot_p50_ms"] > 0)
+        ]
         if cells.empty:
             continue
         xlabel = "Tokens/s for each user (1 / median TPOT)"
         with view.panel(
-            _title(run, point, cells), xlabel, "Output tokens/s in all", _legend(look, cells)
+            _title(run, point, cells), xlabel, "Output tokens/s in all", legend_of(look, cells)
         ) as axes:
             sound = cells[cells["ranked"]].sort_values("speed", ascending=False)
             best = sound[sound[THROUGHPUT] >= sound[THROUGHPUT].cummax()]

@@ -13,9 +13,9 @@ from enginelab.analysis.statistics import rank
 from enginelab.common.text import rounded
 from enginelab.report import markup
 from enginelab.report.style import MAX_PANELS, short
-from enginelab.report.view import View
+from enginelab.report.view import View, mark
 from enginelab.report.views.curves import LOAD_LABELS, cell_data
-from enginelab.report.views.tables import estimate, marked
+from enginelab.report.views.tables import described, estimate, marked
 from enginelab.store.metrics import THROUGHPUT, label
 from enginelab.study.point import COLUMNS, Point
 
@@ -28,7 +28,7 @@ def grid_table(run: Results) -> View:
             {"Load": point.load, "Lengths": point.lengths}
             | {f" {cell['arm']}": marked(estimate(cell, metric), cell) for cell in cells}
             for point, cells in sorted(
-                verdicts.by_point(run.cells).items(), key=lambda item: (item[0].level, item[0].order)
+                verdicts.by_point(run.shown_cells).items(), key=lambda item: (item[0].level, item[0].order)
             )
         ]
         if run.cells[metric].notna().any():
@@ -71,14 +71,18 @@ def _heat_maps(rows: list[dict[str, Any]], data: pd.DataFrame, title: str, **opt
             )
             axes.set_yticks(np.arange(len(levels)) + 0.5, [f"{level:,g}" for level in levels], rotation=0)
             axes.grid(False)
+            for row in own.to_dict("records"):
+                tip = row.get("tip") or f"{arm}, {row['point']}\n{row['text']}"
+                mark(axes, columns.index(row["lengths"]) + 0.5, levels.index(row["level"]) + 0.5, tip)
     return view
 
 
 def heat_maps(run: Results) -> View:
     """Throughput by load and lengths, as one heat map for each arm."""
-    rows = [
+    rows: list[dict[str, Any]] = [
         {"arm": cell["arm"], "point": Point.of(cell), "value": rate, "text": marked(rounded(rate), cell)}
-        for cell in run.cells.to_dict("records")
+        | {"tip": described(cell, [THROUGHPUT])}
+        for cell in run.shown_cells.to_dict("records")
         if (rate := cell[THROUGHPUT]) > 0
     ]
     data = cell_data(run, [THROUGHPUT])
@@ -109,7 +113,7 @@ def speedups(run: Results) -> View:
                 "text": f"{ratio:.2f}×",
             } | point.columns()
             if min(map(len, pair.values())) > 1:
-                shown = {name: sound[name][THROUGHPUT] for name in pair}
+                shown = {name: float(sound[name][THROUGHPUT]) for name in pair}
                 gap = rank(pair, higher_is_better=True, margin=0, shown=shown).gaps[0]
                 low, high = (gap.low, gap.high) if gap.arm == baseline else (1 / gap.high, 1 / gap.low)
                 row |= {

@@ -8,15 +8,16 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from enginelab.analysis.kinds import decide
 from enginelab.analysis.results import Results
+from enginelab.common.text import rounded
 from enginelab.report.markup import note
 from enginelab.report.style import MAX_PANELS, short, value_axis
-from enginelab.report.view import View
-from enginelab.report.views.curves import looks_of
+from enginelab.report.view import View, mark
+from enginelab.report.views.curves import legend_of, looks_of
 from enginelab.store.metrics import METRICS
 from enginelab.study.point import Point
 
 _DRAWN_REQUESTS = 300
-_QUANTILES = 2000
+_QUANTILES = 400
 _NO_REQUESTS = "No single request was recorded."
 
 
@@ -40,6 +41,8 @@ def distributions(run: Results) -> View:
     if not (found := _deciding(run)):
         return View(note(_NO_REQUESTS), data=run.requests)
     (point, requests), view, look = found, View(data=found[1]), looks_of(run)
+    cells = run.cells[run.cells["cell"].isin(requests["cell"])]
+    look |= {arm: look[arm].unranked() for arm in cells["arm"][~cells["ranked"]]}
     for metric in ("ttft_ms", "tpot_ms", "latency_ms", "stall_ms"):
         values = {
             str(arm): own.to_numpy()
@@ -51,12 +54,16 @@ def distributions(run: Results) -> View:
             str(point),
             METRICS[metric].heading,
             "Share of successful requests",
-            {arm: look[arm] for arm in values},
+            legend_of(look, cells[cells["arm"].isin(values)]),
         ) as axes:
             for arm, own in values.items():
                 drawn = np.quantile(own, np.linspace(0, 1, _QUANTILES)) if len(own) > _QUANTILES else own
-                sns.ecdfplot(x=drawn, color=look[arm].color, linestyle=look[arm].linestyle, ax=axes)
-                axes.plot(np.median(own), 0.5, look[arm].marker, color=look[arm].color, ms=5)
+                style, median = look[arm], float(np.median(own))
+                sns.ecdfplot(
+                    x=drawn, color=style.color, linestyle=style.linestyle, alpha=style.alpha, ax=axes
+                )
+                axes.plot(median, 0.5, ms=5, **vars(style))
+                mark(axes, median, 0.5, f"{arm}\n{METRICS[metric].heading}: {rounded(median)} at the median")
             axes.set_ylim(0, 1.02)
             axes.yaxis.set_major_formatter(PercentFormatter(1))
             value_axis(axes, "x", [end for own in values.values() for end in (own.min(), own.max())])
@@ -78,6 +85,8 @@ def timeline(run: Results) -> View:
             axis=1, how="all"
         )
         title = f"{short(str(arm))}: {point.load}, repeat {repeat + 1}"
+        if not run.cells["ranked"][run.cells["cell"] == cell].all():
+            title += ", not ranked"
         first = own[own["repeat"] == repeat].sort_values("sent_s").head(_DRAWN_REQUESTS)
         drawn.append((title, first, samples, look[str(arm)].color))
     end_s = max((own["end_s"].max() for _, own, _, _ in drawn), default=0)

@@ -9,8 +9,10 @@ import yaml
 from enginelab.analysis.answer import Answer
 from enginelab.analysis.arms import ArmRecord
 from enginelab.analysis.caches import predicted_tokens
+from enginelab.analysis.choices import TooManyAnswersError, choices
 from enginelab.analysis.kinds import decide
 from enginelab.analysis.results import Results
+from enginelab.analysis.wording import terms
 from enginelab.common.text import count, join
 from enginelab.report import markup
 from enginelab.report.markup import Html
@@ -22,11 +24,13 @@ from enginelab.study.point import Point
 def about(run: Results) -> str:
     models = dict.fromkeys(filter(None, (arm.settings.model for arm in run.arms.values())))
     hardware = dict.fromkeys(filter(None, (arm.hardware for arm in run.arms.values())))
-    days = sorted({started[:10] for started in run.trials["started"].dropna()})
+    starts = sorted(run.trials["started"].dropna())
+    began = [f"{start[:10]} {start[11:16]} UTC" if start[11:] else start for start in starts[:1]]
+    ended = [start[:10] for start in starts[-1:] if start[:10] != starts[0][:10]]
     parts = [
         join(run.cells["origin"].unique()).capitalize() + (f" on {join(hardware)}" if hardware else ""),
         join(models) if models else "",
-        " to ".join(dict.fromkeys([*days[:1], *days[-1:]])),
+        " to ".join([*began, *ended]),
         count(int(run.cells["requests"].sum()), "request"),
     ]
     return " · ".join(filter(None, parts))
@@ -40,33 +44,36 @@ def answer(run: Results) -> View:
 
 
 def opening(run: Results, found: Answer) -> Html:
-    body = [*map(markup.paragraph, found.details[:2]), markup.bullets(found.details[2:])]
+    first_screen = markup.verdict_box(found.question, found.headline, found.margin, found.catches)
+    parts = [markup.title(run.title), markup.note(about(run)), first_screen]
+    parts += [markup.paragraph(terms(run.study.slo)), markup.bullets(found.details)]
+    if caveats := [line for line in found.caveats if line not in found.catches]:
+        parts += [markup.heading("Before you rely on it"), markup.bullets(caveats)]
     for name in found.arms:
         if command := run.arms[name].latest.command:
-            shown = markup.code(command)
-            if len(found.arms) == 1:
-                body += [markup.note(f"Launch {name} with:"), shown]
-            else:
-                body.append(markup.folded(f"The command that launched {name}", shown))
+            parts.append(markup.folded(f"The command that launches {name}", markup.code(command)))
         elif url := run.arms[name].settings.url:
-            body.append(markup.note(f"{name} was already running, at {url}."))
-    has_gpus = any(arm.gpu_count for arm in run.arms.values())
-    if found.arms and has_gpus and run.cells["cost_per_million_tokens"].isna().all():
-        advice = "For the cost, give the study a gpu_price_per_hour and run it again"
-        body.append(markup.note(f"{advice}; nothing is measured twice."))
-    caveats = (
-        markup.heading("Before you rely on it") + markup.bullets(found.caveats) if found.caveats else Html()
-    )
-    box = markup.verdict_box(found.headline, markup.joined(body))
-    return markup.title(run.title) + markup.note(about(run)) + box + caveats
+            parts.append(markup.note(f"{name} was already running, at {url}."))
+    return markup.joined([*parts, _controls(run, found)])
+
+
+def _controls(run: Results, found: Answer) -> Html:
+    try:
+        return markup.controls(data) if (data := choices(run, found)) else Html()
+    except TooManyAnswersError:
+        return markup.note(
+            "This run is too large for the page's controls. In Python, `select` part of it first."
+        )
 
 
 def differences(run: Results) -> View:
     """The conditions that differ between compared runs, with a column for each run."""
     if run.differences is None or run.differences.empty:
-        return View(markup.note("Nothing that was recorded differs."))
+        return View(
+            markup.note("Nothing that was recorded differs. The notes above say what was not recorded.")
+        )
     data = run.differences.rename_axis("condition").reset_index()
-    return View(markup.table(data.rename(columns={"condition": ""}), "differences"), data=data)
+    return View(markup.table(data.rename(columns={"condition": "Condition"}), "differences"), data=data)
 
 
 def arm_facts(arm: ArmRecord) -> dict[str, str]:
@@ -97,7 +104,7 @@ def provenance(run: Results) -> View:
     shared = [name for name in facts.columns[1:] if facts[name].nunique() == 1]
     parts = [markup.bullets(f"{name}: {facts[name].iloc[0]}" for name in shared)]
     if len(shared) + 1 < len(facts.columns):
-        parts.append(markup.table(facts.drop(columns=shared), "arms", facts))
+        parts.append(markup.table(facts.drop(columns=shared), "arms"))
     for name, arm in run.arms.items():
         if command := arm.latest.command:
             digest = f"# {arm.latest.image} was {arm.latest.digest}\n" if arm.latest.digest else ""

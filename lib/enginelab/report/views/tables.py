@@ -6,9 +6,11 @@ from typing import Any
 
 import pandas as pd
 
+from enginelab.analysis.judged import by_cell
 from enginelab.analysis.profile import profile_figures, profile_table
 from enginelab.analysis.results import Results
 from enginelab.analysis.verdicts import WINNER, by_point
+from enginelab.analysis.wording import spread
 from enginelab.common.text import join, rounded
 from enginelab.report import markup
 from enginelab.report.markup import Html
@@ -35,8 +37,7 @@ def estimate(cell: Mapping[Any, Any], name: str) -> str:
     if pd.isna(value := cell[name]):
         return ""
     text = f"{value:.0%}" if METRICS[name].unit == "%" else rounded(value)
-    if pd.notna(low := cell.get(f"{name}_low", math.nan)):
-        text += f" ({rounded(low)}–{rounded(cell[f'{name}_high'])})"
+    text += spread(cell, name)
     return f"{text}*" if any(f"_{rank}_" in name for rank in cell["few_samples"]) else text
 
 
@@ -49,13 +50,20 @@ def marked(text: str, cell: Mapping[Any, Any]) -> str:
     return text if cell["ranked"] else f"{text} †"
 
 
+def described(cell: Mapping[Any, Any], names: list[str]) -> str:
+    """A point's tooltip."""
+    lines = [f"{cell['arm']}, {Point.of(cell)}" + ("" if cell["ranked"] else " (not ranked)")]
+    return "\n".join(lines + [f"{name}: {text.rstrip('*')}" for name, text in estimates(cell, names).items()])
+
+
 def without_blanks(rows: list[dict[str, str]]) -> pd.DataFrame:
     frame = pd.DataFrame(rows).fillna("")
     return frame.loc[:, (frame != "").any()]
 
 
 def _cell_rows(run: Results, figures: list[str], *, judged: bool) -> pd.DataFrame:
-    points, rows = by_point(run.cells), []
+    points, rows = by_point(run.shown_cells), []
+    against_slo = by_cell(run, list(run.study.slo)) if judged else {}
     varied = len({point.lengths for point in points}) > 1
     for point, cells in points.items():
         for cell in cells:
@@ -69,6 +77,10 @@ def _cell_rows(run: Results, figures: list[str], *, judged: bool) -> pd.DataFram
                 row["Requests"] = "" if pd.isna(cell["requests"]) else f"{cell['requests']:,}"
                 row["Failed"] = "" if pd.isna(cell["failed"]) else f"{cell['failed']:,}"
                 row["SLO"] = {True: "met", False: "missed"}.get(cell["meets_slo"], "")
+                for key, value in against_slo[cell["cell"]].items():
+                    if not (pd.isna(value) or math.isclose(value, cell[key])):
+                        text = rounded(value) if value < math.inf else "a failed or untimed request"
+                        row[f"{label(key)} as the SLO counts it, ms"] = text
             rows.append(row)
     return without_blanks(rows)
 
@@ -76,12 +88,13 @@ def _cell_rows(run: Results, figures: list[str], *, judged: bool) -> pd.DataFram
 def results(run: Results) -> View:
     """The main figures of each cell, with 95% intervals. `data` is the whole `cells` table."""
     main = _MAIN if run.cells["ttft_p50_ms"].notna().any() else [*_MAIN, "latency_p50_ms"]
+    main = list(dict.fromkeys([THROUGHPUT, *run.study.slo, *main]))
     key = (
         f"All figures are {join(run.cells['origin'].unique())}. Brackets hold 95% intervals over repeats. "
         "* Too few requests for this percentile. † Not ranked; see the checks. A blank is unknown."
     )
     more = markup.table(_cell_rows(run, _MORE, judged=False), "more-figures")
-    table = markup.table(_cell_rows(run, main, judged=True), "cells", run.cells)
+    table = markup.table(_cell_rows(run, main, judged=True), "cells")
     return View(markup.note(key) + table + markup.folded("More figures", more), data=run.cells)
 
 
@@ -120,7 +133,7 @@ def verdicts(run: Results) -> View:
         "In a tie, the leaders cannot be told "
         f"apart at 95% confidence, or lie within {100 * run.margin:g}% of the best."
     )
-    grid = markup.table(pd.DataFrame(list(rows.values())), "verdicts", run.verdicts)
+    grid = markup.table(pd.DataFrame(list(rows.values())), "verdicts")
     explained = markup.folded("Each verdict's reason", markup.table(pd.DataFrame(reasons), "reasons"))
     return View(markup.note(key) + grid + explained, data=run.verdicts)
 
@@ -147,7 +160,7 @@ def checks(run: Results) -> View:
     )
     if "imported" in set(run.cells["origin"]):
         summary += " An imported file allows only the checks of failures and token counts."
-    parts = [markup.paragraph(summary), markup.table(pd.DataFrame(shown), "checks", run.checks)]
+    parts = [markup.paragraph(summary), markup.table(pd.DataFrame(shown), "checks")]
     for name, arm in run.arms.items():
         if tail := arm.latest.log_tail:
             parts.append(markup.folded(f"The end of {name}'s log", markup.code(tail)))
