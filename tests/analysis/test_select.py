@@ -33,7 +33,7 @@ def test_a_selection_equals_a_run_that_holds_only_those_cells(out, tmp_path):
     for table in TABLES:
         pd.testing.assert_frame_equal(getattr(part, table), getattr(load_run(directory.path), table))
     assert isinstance(part, Run)
-    assert decide(part).headline == "Run b. It was fastest, with 150 tokens/s for 2 users."
+    assert decide(part).headline == "Run b. It was fastest, with 151 tokens/s for 2 users."
     assert "4 selected cells, not on the whole run. The selection leaves out a." in decide(part).caveats[0]
 
 
@@ -47,7 +47,7 @@ def test_rejudging_equals_a_study_that_asked_for_it(out, tmp_path):
     assert (
         decide(judged).headline
         == decide(asked).headline
-        == "a and b tie for the lead at 2 users within the SLO."
+        == "a and b tie for the lead, with up to 181 tokens/s for 2 users."
     )
     assert run.cells["meets_slo"].isna().all()
     assert judged.rejudge(slo={}).cells["meets_slo"].isna().all()

@@ -32,6 +32,11 @@ def test_a_verdicts_ratio_is_that_of_the_figures_beside_it():
         assert verdict["ratio"] == pytest.approx(ratio if higher else 1 / ratio)
 
 
+def test_the_saved_verdicts_have_their_ratios_as_numbers(out):
+    row = saved_csv(show.verdicts(load_run(sweep(out, {"a": 10, "b": 20})))).iloc[0]
+    assert (row["throughput"], row["throughput (ratio)"]) == ("a", pytest.approx(2, abs=0.02))
+
+
 def test_two_repeats_are_shown_and_saved_as_numbers(out):
     repeats = [[request(0, [first + 10 * index for index in range(256)])] for first in (2376, 606)]
     view = show.results(load_run(store(out, {("007", 1): repeats}, slo={"ttft_p90_ms": 5000})))
@@ -50,11 +55,16 @@ def test_the_figure_that_missed_the_slo_is_in_the_table(out):
 
 
 def test_arms_of_one_engine_differ_and_an_unranked_one_looks_so(out):
-    paces = dict.fromkeys("abcde", 10)
-    run = load_run(sweep(out, paces, arm={name: {"engine": "vllm"} for name in paces}, failing=[("e", 1)]))
+    sound = [request(0, range(10, 266))]
+    trials = {(name, 1): [sound] for name in "abcd"} | {
+        ("e", 1): [[*sound, request(0, [], error="HTTP 500")]]
+    }
+    run = load_run(store(out, trials, arm={name: {"engine": "vllm"} for name in "abcde"}))
     legend = show.throughput(run).figures[0].legends[0]
     assert len({handle.get_color() for handle in legend.legend_handles}) == 5
     assert [text.get_text() for text in legend.texts] == ["a", "b", "c", "d", "e †"]
+    assert show.distributions(run).figures[0].legends[0].legend_handles[-1].get_markerfacecolor() == "white"
+    assert show.timeline(run).figures[-1].axes[0].get_title().endswith("not ranked")
 
 
 @pytest.mark.parametrize("name", ["index.html", "made-up-20260101-000000.html"])

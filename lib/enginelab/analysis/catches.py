@@ -5,25 +5,37 @@ from collections.abc import Iterator
 from enginelab.analysis import caches
 from enginelab.analysis.results import Results
 from enginelab.analysis.wording import arm_words
-from enginelab.common.text import join
+from enginelab.common.text import count, join
 
 
 def catches(run: Results) -> list[str]:
     """The biggest come first."""
-    return [*_unlike(run), *caches.findings(run.arms), *_not_the_real_thing(run), *_formats(run)]
+    return [
+        *_unlike(run),
+        *_between_runs(run),
+        *caches.findings(run.arms),
+        *_not_the_real_thing(run),
+        *_formats(run),
+    ]
 
 
 def _unlike(run: Results) -> Iterator[str]:
-    if run.differences is not None and run.cells["run"].nunique() > 1:
-        yield from (
-            note for note in run.manifest.notes if note.startswith(("Every run is", "The runs differ"))
-        )
     for what, values in (
         ("models", [arm.settings.model for arm in run.arms.values()]),
         ("hardware", [arm.hardware for arm in run.arms.values()]),
     ):
         if len(distinct := dict.fromkeys(map(str, filter(None, values)))) > 1:
             yield f"The arms use different {what}: {join(distinct)}."
+
+
+def _between_runs(run: Results) -> Iterator[str]:
+    if run.differences is None or run.cells["run"].nunique() < 2:
+        return
+    yield from (note for note in run.manifest.notes if note.startswith("Every run is judged"))
+    listed = (
+        f", and differ in {count(len(run.differences), 'recorded condition')}" if len(run.differences) else ""
+    )
+    yield f"The runs were measured apart{listed}, so a gap need not come from the engines."
 
 
 def _not_the_real_thing(run: Results) -> Iterator[str]:

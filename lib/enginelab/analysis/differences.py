@@ -78,7 +78,8 @@ def in_words(runs: dict[str, Results]) -> Iterator[str]:
         if unknown := [name.lower() for name in _ESSENTIAL if not facts[name]]:
             yield f"{label} does not record its {join(unknown)}, so that may differ too."
     names = [name if name.isupper() else name[0].lower() + name[1:] for name in differences(runs).index]
-    yield (
-        f"The runs differ in {join(names or ['nothing that was recorded'])}. They were not interleaved, "
-        "so a gap may come from any of these, or from drift."
-    )
+    if names:
+        causes = "so a gap may come from any of these, or from drift"
+        yield f"The runs differ in {join(names)}. They were not interleaved, {causes}."
+    else:
+        yield "The runs were recorded alike. They were not interleaved, so a gap may come from drift."

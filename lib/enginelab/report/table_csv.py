@@ -27,6 +27,8 @@ def with_numbers(shown: pd.DataFrame) -> pd.DataFrame:
 
 
 def _split(name: str, texts: pd.Series) -> dict[str, pd.Series]:
+    if (verdicts := texts.str.extract(rf"^(.+) \(({_NUMBER})×\)$"))[1].notna().any():
+        return {name: verdicts[0].fillna(texts), f"{name} (ratio)": pd.to_numeric(verdicts[1])}
     parts = texts.str.extract(f"^{_FIGURE.pattern}$")
     if parts["value"].isna().all():
         return {name: texts}

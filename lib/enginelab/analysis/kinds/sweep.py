@@ -192,7 +192,7 @@ def _left_out(run: Results, point: Point, verdict: Verdict, under_slo: bool) -> 
             continue
         reasons.setdefault(why, []).append(arm_words(run, arm))
     for why, arms in reasons.items():
-        yield f"{join(arms)} {'was' if len(arms) == 1 else 'were each'} left out: {why}."
+        yield f"{join(arms)} {'was left out:' if len(arms) == 1 else 'were left out, each because'} {why}."
 
 
 def _figures(run: Results, cell: Mapping[Any, Any]) -> str:

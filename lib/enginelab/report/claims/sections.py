@@ -62,7 +62,7 @@ class Claims:
         )
         lines = [
             f"{claim.source}: {', '.join(filter(None, [claim.engine, claim.setup]))}, "
-            f"{claim.what} of {claim.figure}. It cannot be right, since {found.reason}."
+            f"{claim.what}. It says {claim.figure}, but {found.reason}."
             for claim, found in refuted
         ]
         verdicts = Counter(
@@ -72,8 +72,8 @@ class Claims:
         )
         each = join(f"{number} {word}" for word, number in verdicts.items())
         status = (
-            f"Of the {len(claims)} figures, a run can be held against {verdicts.total()}: {each}. "
-            f"No bundled study can measure the other {len(claims) - verdicts.total()}."
+            f"Of the {len(claims)} figures, a run can check {verdicts.total()}, and no bundled study can "
+            f"measure the other {len(claims) - verdicts.total()}. Against your own runs: {each}."
         )
         about = "Published figures, and predictions by arithmetic" + (
             ", beside measured runs" if self.cells else "; nothing here was measured by us"

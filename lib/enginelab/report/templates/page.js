@@ -70,7 +70,7 @@ function searchAnswer(data, asked) {
   };
 }
 
-for (const form of document.querySelectorAll("form.ask")) {
+for (const form of document.querySelectorAll(".ask form")) {
   const data = JSON.parse(form.querySelector("script").textContent);
   const all = (selector) => [...form.querySelectorAll(selector)];
   const number = (input) => (input.value === "" ? null : input.valueAsNumber);
@@ -87,7 +87,7 @@ for (const form of document.querySelectorAll("form.ask")) {
       lengths: form.elements.lengths?.selectedIndex ?? 0,
       shown: all("input[type=checkbox]").map((box) => box.checked),
     };
-    const answer = !form.checkValidity() ? { headline: "A limit or a price must be a number, and not below zero." }
+    const answer = all("input[type=number]:invalid").length ? { headline: "A limit or a price must be a number, and not below zero." }
       : (data.searches ? searchAnswer : sweepAnswer)(data, asked);
     const arms = (answer.arms ?? []).map((arm) => data.arms[arm]).filter((arm) => arm.command);
     answer.command = arms.map((arm) => (arms.length > 1 ? `# ${arm.name}\n` : "") + arm.command).join("\n\n");
@@ -95,7 +95,7 @@ for (const form of document.querySelectorAll("form.ask")) {
   };
   form.addEventListener("input", update);
   form.addEventListener("submit", (event) => event.preventDefault());
-  form.style.display = "";
+  form.parentElement.style.display = "";
   update();
 }
 
