@@ -44,7 +44,7 @@ def test_an_arm_with_one_repeat_stays_in_the_answer(tmp_path):
 def test_two_capacity_runs_are_judged_by_their_users(tmp_path):
     runs = [shutil.copytree(load_run("example-capacity").path, tmp_path / name) for name in ("old", "new")]
     found = decide(combine(runs).select(arm=["three-slots (old)", "host-cache (new)"]))
-    assert "(host-cache (new)) supports at least 8 users" in found.headline
+    assert "(host-cache (new)). It supports at least 8 users" in found.headline
     assert "(three-slots (old)), supports 3 users" in found.margin
     assert any("1/256" in catch for catch in found.catches)
     assert "no clear winner" in decide(combine(runs)).margin

@@ -63,7 +63,7 @@ def test_the_first_screen_of_a_phone_needs_no_script(visit, example):
         "question": "Which",
         "headline": "Ollama",
         "margin": "llama.cpp",
-        "catch": "CPU",
+        "catch": "slow build",
     }.items():
         box = page.locator(f".{name}").bounding_box()
         assert words in page.text_content(f".{name}")
@@ -127,5 +127,9 @@ def test_capacity_follows_the_limit(visit, tmp_path):
         for limit in (600, 1000, 60_000):
             found = ask(page, run, arms, {"ttft_p90_ms": limit})
             answers.add(said := part(page, "headline").partition(". The study")[0])
-            assert said in found.headline if found.arms else said.startswith("No engine")
+            assert (
+                said in found.headline.replace(". It supports", " supports")
+                if found.arms
+                else said.startswith("No engine")
+            )
     assert len(answers) > 2

@@ -159,7 +159,7 @@ def test_a_time_budget_stops_the_search_with_an_answer(checkpoint, out):
     found = decide(run)
     assert (len(run.trials), found.headline) == (
         1,
-        "a supports at least 8 users, which is the 8 that you asked for.",
+        "Run a. It supports at least 8 users, which is the 8 that were wanted.",
     )
     assert any("time budget" in line for line in found.caveats)
     assert capacities(run)[0].cache == (12_345, "logged")

@@ -6,7 +6,6 @@ from typing import Any
 
 from enginelab.analysis.results import Results
 from enginelab.common.text import count, join
-from enginelab.engines import ENGINES
 from enginelab.store.metrics import label
 from enginelab.study.point import Point
 
@@ -63,8 +62,7 @@ def caveats(run: Results) -> list[str]:
     for name, arm in run.arms.items():
         for note in arm.notes:
             notes.setdefault(note, []).append(name)
-    handicaps = {engine.conda_note for engine in ENGINES.values()}  # these stand among the catches
-    return lines + [f"{join(arms)}: {note}." for note, arms in notes.items() if note not in handicaps]
+    return lines + [f"{join(arms)}: {note}." for note, arms in notes.items()]
 
 
 def query_caveats(run: Results) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from enginelab.analysis import caches
+from enginelab.analysis.arms import ArmRecord
 from enginelab.analysis.results import Results
 from enginelab.analysis.wording import arm_words
 from enginelab.common.text import count, join
@@ -42,17 +43,23 @@ def _not_the_real_thing(run: Results) -> Iterator[str]:
     if (run.study.has_sessions or run.study.trace) and (scale := run.study.sessions.scale) < 1:
         share = f"1/{1 / scale:.0f}" if scale <= 0.1 else f"{scale:.0%}"
         yield f"The sessions were {share} of their real size, so real agents need far more memory and time."
-    handicapped = {
-        note: name
-        for name, arm in run.arms.items()
-        if (engine := arm.settings.engine_spec) and (note := engine.conda_note) in arm.notes
-    }
-    on_cpu = [name for name, arm in run.arms.items() if arm.hardware and not arm.gpu_count]
-    if on_cpu:
+    slow = {name: arm.settings.engine for name, arm in run.arms.items() if _has_a_slow_build(arm)}
+    handicaps = [
+        f"{engine} was handicapped by a slow build, so yours may be much faster."
+        for engine in dict.fromkeys(slow.values())
+    ]
+    is_unfair = len(slow) < len(run.arms)
+    if is_unfair:
+        yield from handicaps
+    if on_cpu := [name for name, arm in run.arms.items() if arm.hardware and not arm.gpu_count]:
         who = "This" if len(on_cpu) == len(run.arms) else join(arm_words(run, name) for name in on_cpu)
         yield f"{who} ran on a CPU, which says nothing about speed on a GPU."
-    for note, name in handicapped.items():
-        yield f"{run.arms[name].settings.engine} was handicapped: {note}."
+    if not is_unfair:
+        yield from handicaps
+
+
+def _has_a_slow_build(arm: ArmRecord) -> bool:
+    return (engine := arm.settings.engine_spec) is not None and engine.conda_note in arm.notes
 
 
 def _formats(run: Results) -> Iterator[str]:
@@ -67,4 +74,4 @@ def _formats(run: Results) -> Iterator[str]:
             )
     if len(formats) > 1:
         each = "; ".join(f"{served} for {join(arms)}" for served, arms in formats.items())
-        yield f"The weights differ in format: {each}. Output quality was not measured."
+        yield f"Answer quality was not measured, and the weights differ in format: {each}."

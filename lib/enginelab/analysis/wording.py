@@ -40,7 +40,10 @@ def arm_words(run: Results, name: str) -> str:
         for key, say in _SETTINGS.items()
         if (value := getattr(settings, key)) and any(getattr(other, key) != value for other in others)
     ]
-    return f"{title} with {join(apart)} ({name})" if apart else f"{title} ({name})"
+    if apart:
+        return f"{title} with {join(apart)} ({name})"
+    is_plain = any(getattr(other, key) != getattr(settings, key) for other in others for key in _SETTINGS)
+    return f"{title} with no extras ({name})" if is_plain else f"{title} ({name})"
 
 
 def model_words(run: Results) -> str:

@@ -109,7 +109,8 @@ def write_index(site: Path) -> None:
         page = BeautifulSoup(path.read_bytes(), "html.parser")
         found = {name: tag.text for name, selector in _SUMMARY.items() if (tag := page.select_one(selector))}
         if "headline" in found:
-            pages.append(found | {"file": path.name})
+            second = page.select_one(".catch + ul li")
+            pages.append(found | {"file": path.name, "second_catch": second.text if second else ""})
     pages.sort(key=_when, reverse=True)
     index = TEMPLATES.get_template("index.html").render(title="enginelab reports", pages=pages)
     save(site / "index.html", index)

@@ -176,9 +176,10 @@ def supported(bracket: Bracket) -> str:
 def _headline(name: str, sound: list[Capacity], target: int) -> str:
     holds, words = sound[0].bracket.holds, f"{name} supports {supported(sound[0].bracket)}"
     if holds >= target:
-        return f"{words}, {'more than' if holds > target else 'which is'} the {target:,} that you asked for."
+        wanted = f"{'more than' if holds > target else 'which is'} the {target:,} that were wanted"
+        return f"Run {name}. It supports {supported(sound[0].bracket)}, {wanted}."
     if all(each.bracket.fails_at <= target for each in sound):
-        return f"No engine supports the {count(target, 'user')} that you asked for. At best, {words}."
+        return f"No engine supports the {count(target, 'user')} that were wanted. At best, {words}."
     return f"No engine has been seen to support {count(target, 'user')} yet. So far, {words}."
 
 
@@ -200,7 +201,7 @@ def _left_out(run: Results, every: list[Capacity]) -> Iterator[str]:
 
 def conclude(run: Results) -> Answer:
     every, target = capacities(run), run.study.users or 1
-    agents = count(target, "coding agent")
+    agents = f"{count(target, 'user')} of coding agents"
     question = f"Which engine serves {model_words(run)} to {agents} within the latency target?"
     found = Answer(
         "No answer: no arm was measured soundly.", question=question, catches=list(_left_out(run, every))

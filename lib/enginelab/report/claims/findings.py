@@ -176,8 +176,8 @@ def _gpustack(claims: list[Claim]) -> Iterator[str]:
     each = join(f"{engine} in {number}" for engine, number in wins.most_common())
     yield f"Of {len(contested)} setups with two engines or more, the fastest was {each}."
     close = sum(lead < 1.05 for lead in leads)
-    yield f"The fastest had {_span(leads, '.1f')} times the runner-up's throughput."
-    yield f"In {close} of those setups, its lead was under 5%."
+    yield f"The winner had {_span(leads, '.1f')} times the runner-up's throughput."
+    yield f"In {close} of those setups, the winner's lead was under 5%."
     yield "Each figure is one run of an older release on its defaults, so a small lead may be noise."
 
 

@@ -53,11 +53,11 @@ class Claims:
             f"Of {count(len(claims), 'published figure')}, {len(refuted)} cannot be right, "
             f"{len(claims) - len(refuted) - unchecked} are possible and {unchecked} cannot be checked."
         )
-        *contested, one_run = findings.FINDINGS[findings.GPUSTACK](self.bundled)
+        wins, *_, one_run = findings.FINDINGS[findings.GPUSTACK](self.bundled)
         box = markup.verdict_box(
             "Can the published figures about inference engines be true, and which engine do they favour?",
             headline,
-            f"GPUStack set engines against each other. {' '.join(contested)}",
+            f"No engine wins everywhere, so measure your own model. The GPUStack project compared three. {wins}",
             [one_run, "Possible means only that the hardware allows a figure, not that it is true."],
         )
         lines = [
@@ -75,7 +75,7 @@ class Claims:
             f"Of the {len(claims)} figures, a run can check {verdicts.total()}, and no bundled study can "
             f"measure the other {len(claims) - verdicts.total()}. Against your own runs: {each}."
         )
-        about = "Published figures, and predictions by arithmetic" + (
+        about = "Published figures, checked by arithmetic" + (
             ", beside measured runs" if self.cells else "; nothing here was measured by us"
         )
         top = markup.title("Published claims") + markup.note(about) + box
