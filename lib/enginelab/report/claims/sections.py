@@ -57,7 +57,8 @@ class Claims:
         box = markup.verdict_box(
             "Can the published figures about inference engines be true, and which engine do they favour?",
             headline,
-            f"No engine wins everywhere, so measure your own model. The GPUStack project compared three. {wins}",
+            f"No engine wins everywhere, so measure your own model. "
+            f"The GPUStack project compared three. {wins}",
             [one_run, "Possible means only that the hardware allows a figure, not that it is true."],
         )
         lines = [
