@@ -21,6 +21,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("engine") or item.name.startswith("test_clean"):
             item.add_marker(pytest.mark.xdist_group("machine"))
+        if "serve" in item.fixturenames:
+            item.add_marker(pytest.mark.timed)
 
 
 @pytest.fixture(scope="session")

@@ -85,7 +85,7 @@ def test_a_metrics_direction_comes_from_the_registry(monkeypatch, better, winner
         arm: [{"accuracy": value + step / 1000} for step in range(3)]
         for arm, value in [("dull", 0.3), ("sharp", 0.9)]
     }
-    cells = [{"cell": arm, "arm": arm, "ranked": True} for arm in repeats]
+    cells = [{"cell": arm, "arm": arm, "ranked": True} | own[1] for arm, own in repeats.items()]
     row = verdicts.judge(cells, repeats, "accuracy", 0.02).row()
     assert row["winner"] == winner
     assert f"times {better}" in row["reason"]

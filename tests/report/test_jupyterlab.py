@@ -142,5 +142,5 @@ def test_a_first_visit(lab):
     lab.command("docmanager:save")
     wait_for(lambda: "scratch" in (root / "notebooks" / "engine_comparison.ipynb").read_text())
     cli("report", "runs/mine", cwd=root, env=env)
-    assert "llama.cpp meets the SLO" in (out / "report.html").read_text()
+    assert ", within the latency target." in (out / "report.html").read_text()
     assert "scratch" not in (out / "report.html").read_text()

@@ -141,7 +141,7 @@ def test_saving_a_notebook_changes_no_command_unless_it_is_named(serve, out, tmp
         said = cli(*words, cwd=root, env=env).stderr
         html = (next(site.glob("fake-*.html")) if "publish" in words else out / "report.html").read_text()
         assert len(load_run(out).requests) == 6
-        return "ollama" in html, "my scratch" in html, "≤ 777 ms" in html, "cannot apply" in said
+        return "ollama" in html, "my scratch" in html, "within 777 ms" in html, "cannot apply" in said
 
     for command in (["run", file], ["report", out], ["publish", out, "--out", site]):
         assert page(*command) == (False, False, False, False)

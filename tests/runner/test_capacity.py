@@ -138,7 +138,8 @@ def test_the_search_finds_a_known_capacity_and_explains_it(serve, out, tmp_path)
     # A cache of that many sessions, where a miss takes longer than the SLO allows.
     arms = {name: serve(slots=slots, miss_s=0.15) for name, slots in (("five", 5), ("two", 2))}
     done = cli("run", saved(capacity_study(out, arms, plan_gpu="h100-nvl", time_budget="10min"), tmp_path))
-    assert "None holds 8 users: five holds 5 users (5–5)." in done.stdout
+    assert "No engine supports the 8 users that were wanted" in done.stdout
+    assert "(five) supports 5 users." in done.stdout
     assert "no longer stay in the prefix cache" in done.stdout
     assert "Predicted, not measured: the cheapest change" in done.stdout
     sent = len(arms["five"].seen)
@@ -159,7 +160,7 @@ def test_a_time_budget_stops_the_search_with_an_answer(checkpoint, out):
     found = decide(run)
     assert (len(run.trials), found.headline) == (
         1,
-        "Run a. It supports at least 8 users, which is the 8 that were wanted.",
+        "Run vLLM (a). It supports at least 8 users, which is the 8 that were wanted.",
     )
     assert any("time budget" in line for line in found.caveats)
     assert capacities(run)[0].cache == (12_345, "logged")

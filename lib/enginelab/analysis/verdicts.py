@@ -20,7 +20,7 @@ VERDICT_COLUMNS = [*COLUMNS, *_FINDING_COLUMNS, "ratio", "ratio_low", "ratio_hig
 def lead(gap: Gap, metric: str) -> str:
     """Put a gap in words, such as `12% higher (95% interval 8% to 17%)`."""
     better = METRICS[metric].better
-    if gap.ratio >= 2 and better == "higher":
+    if gap.ratio >= 2:
         return f"{gap.ratio:.1f} times {better} (95% interval {gap.low:.1f} to {gap.high:.1f})"
     shares = [ratio - 1 if better == "higher" else 1 - 1 / ratio for ratio in (gap.ratio, gap.low, gap.high)]
     share, low, high = (f"{each:.1%}" if abs(each) < 0.1 else f"{each:.0%}" for each in shares)
