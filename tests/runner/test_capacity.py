@@ -139,7 +139,7 @@ def test_the_search_finds_a_known_capacity_and_explains_it(serve, out, tmp_path)
     arms = {name: serve(slots=slots, miss_s=0.15) for name, slots in (("five", 5), ("two", 2))}
     done = cli("run", saved(capacity_study(out, arms, plan_gpu="h100-nvl", time_budget="10min"), tmp_path))
     assert "No engine supports the 8 users that were wanted" in done.stdout
-    assert "(five) supports 5 users." in done.stdout
+    assert "At best, five supports 5 users." in done.stdout
     assert "no longer stay in the prefix cache" in done.stdout
     assert "Predicted, not measured: the cheapest change" in done.stdout
     sent = len(arms["five"].seen)
