@@ -21,7 +21,7 @@ from enginelab.store.records import Manifest
 from enginelab.study.point import COLUMNS
 
 
-def labels_of(paths: Sequence[Path]) -> list[str]:
+def _labels(paths: Sequence[Path]) -> list[str]:
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("the same run is named twice")
     names = Counter(path.name for path in paths)
@@ -32,7 +32,7 @@ def labels_of(paths: Sequence[Path]) -> list[str]:
 def combine(paths: Sequence[Path]) -> Results:
     """Join runs into one, adding each run's name to its arms. The first SLO among them judges all."""
     paths = [path.absolute() for path in paths]
-    return _derive(dict(zip(labels_of(paths), map(StoredRun.read, paths), strict=True)), Query())
+    return _derive(dict(zip(_labels(paths), map(StoredRun.read, paths), strict=True)), Query())
 
 
 def _derive(stored: dict[str, StoredRun], query: Query) -> Results:

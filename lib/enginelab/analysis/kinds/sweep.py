@@ -123,10 +123,8 @@ def margin_template(metric: str, *, is_clear: bool) -> str:
 
 
 def _decision(run: Results, point: Point, verdict: Verdict, cells: Mapping[str, Mapping[Any, Any]]) -> Answer:
-    names, meets = (
-        {arm: arm_words(run, arm) for arm in cells},
-        all(cell["meets_slo"] is True for cell in cells.values()),
-    )
+    names = {arm: arm_words(run, arm) for arm in cells}
+    meets = all(cell["meets_slo"] is True for cell in cells.values())
     lengths = [f"This is for {words}."] if (words := length_words(point)) else []
     if ranking := verdict.ranking:
         best, result = names[ranking.best], result_words(cells[ranking.best])
