@@ -12,6 +12,7 @@ from enginelab.common.values import Amount, Amounts, Count, Counts, Lower, Name,
 from enginelab.sizing.gpus import find_gpu
 from enginelab.study.arm import Arm, SharedKeys
 from enginelab.study.kinds import KINDS, SWEEP, Kind
+from enginelab.study.quality import Quality
 from enginelab.study.sessions import Sessions
 
 MAX_IMAGE_SIDE = 8192
@@ -97,6 +98,8 @@ class StudyKeys(SharedKeys):
     timeout_s: Annotated[Seconds, MAY_CHANGE] = 600
     startup_timeout_s: Annotated[Seconds, MAY_CHANGE] = 1800
 
+    quality: Annotated[Quality | None, MAY_CHANGE] = None
+
     slo: Annotated[Slo, MAY_CHANGE, JUDGES] = {}
     margin_percent: Annotated[Spread, MAY_CHANGE, JUDGES] = 2.0
     gpu_price_per_hour: Annotated[Amount | None, MAY_CHANGE, JUDGES] = None
@@ -119,3 +122,8 @@ class StudyKeys(SharedKeys):
     @property
     def has_sessions(self) -> bool:
         return self.kind.has_sessions
+
+    @property
+    def quality_checks(self) -> list[str]:
+        """A smoke test checks no answers."""
+        return self.quality.checks if self.quality and not self.smoke else []

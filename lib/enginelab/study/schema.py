@@ -165,6 +165,10 @@ def _check_keys(study: Study) -> None:
         raise ValueError("`arms` is empty")
     if study.baseline and study.baseline not in study.arms:
         raise ValueError(unknown("baseline arm", study.baseline, study.arms))
+    if study.quality and study.quality.reference not in study.arms:
+        raise ValueError(f"quality: {unknown('reference arm', study.quality.reference, study.arms)}")
+    if study.quality and study.cluster:
+        raise ValueError("`quality` cannot be checked on a `cluster`; check it in a study on one machine")
     if len(axes := [axis for axis in AXES if getattr(study, axis)]) > 1:
         raise ValueError(f"a study sweeps one kind of load, not both `{axes[0]}` and `{axes[1]}`")
     if study.requests and study.duration_s:
