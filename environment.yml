@@ -13,6 +13,7 @@ dependencies:
   - huggingface_hub>=1.0
   - ipykernel>=7
   - jinja2>=3.1
+  - jsonschema>=4.18
   - jupyterlab>=4.3
   - matplotlib>=3.10
   - mistune>=3

@@ -117,6 +117,7 @@ class Engine:
     api: str = "completions"
     served_name: Callable[[ServerConfig], str] = lambda config: config.model
     force_length: Mapping[str, Any] = field(default_factory=FORCE_LENGTH.copy)
+    logprob_routes: tuple[str, ...] = ("completions",)  # of quality/logprobs.py, in the order to try
     ready_path: str = "/health"
     version_at: tuple[str, str] | None = None  # a route, and the key in its JSON
     load_model: Callable[[str, ServerConfig], None] | None = None  # called with the URL once it answers

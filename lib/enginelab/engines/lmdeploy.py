@@ -58,6 +58,7 @@ ENGINE = Engine(
     },
     image=Image("docker.io/openmmlab/lmdeploy:v0.18.0-cu12.8", cuda=12, entrypoint_words=0),
     port=23333,
+    logprob_routes=("lmdeploy",),
     metrics={
         "running": "lmdeploy:num_requests_running",
         "waiting": "lmdeploy:num_requests_waiting",

@@ -78,6 +78,7 @@ ENGINE = Engine(
     api="ollama",
     served_name=_name,
     force_length={},
+    logprob_routes=("ollama",),
     ready_path="/api/version",
     version_at=("/api/version", "version"),
     load_model=_load_model,

@@ -87,6 +87,7 @@ ENGINE = Engine(
     # The container toolkit turns forward compatibility on by itself.
     image=Image("docker.io/lmsysorg/sglang:v0.5.23", cuda=13, entrypoint_words=0, compatibility_env={}),
     port=30000,
+    logprob_routes=("sglang",),
     # Not /ready, which older forks lack. /health generates a token, but only start-up asks it.
     version_at=("/server_info", "version"),
     metrics={

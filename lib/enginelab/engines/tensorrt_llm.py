@@ -84,6 +84,7 @@ ENGINE = Engine(
     image=Image(
         "nvcr.io/nvidia/tensorrt-llm/release:1.2.1", cuda=13, entrypoint_words=0, compatibility_env={}
     ),
+    logprob_routes=("completions", "chat"),  # older releases refuse them on the first
     version_at=("/version", "version"),
     # The pinned release has none of these. A newer one has them with statistics on, which slows it.
     metrics_path="/prometheus/metrics",

@@ -72,6 +72,7 @@ ENGINE = Engine(
     api_key_variable="API_KEY",
     served_name=lambda config: "tgi",  # any other name is taken for a LoRA adapter
     force_length={},
+    logprob_routes=("tgi",),
     version_at=("/info", "version"),
     metrics={"running": "tgi_batch_current_size", "waiting": "tgi_queue_size"},
     log_facts={"kv_cache_tokens": r"Setting max batch total tokens to (\d+)"},

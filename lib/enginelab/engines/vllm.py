@@ -75,6 +75,7 @@ ENGINE = Engine(
     ),
     help_flag="--help=all",
     api_key_variable="VLLM_API_KEY",
+    logprob_routes=("vllm", "completions"),
     version_at=("/version", "version"),
     metrics={
         "running": "vllm:num_requests_running",

@@ -30,7 +30,7 @@ from enginelab.load.transport.send_queue import SendQueue
 from enginelab.load.transport.setup_limiter import SetupLimiter
 from enginelab.load.transport.stream_poller import StreamPoller
 from enginelab.load.wire.apis import Address, dialect
-from enginelab.load.wire.dialect import Json, Request
+from enginelab.load.wire.dialect import Json, Request, merged
 from enginelab.load.wire.reply import MAX_ERROR_CHARS, Reply
 from enginelab.load.wire.token_times import fit
 
@@ -118,7 +118,7 @@ class Client:
         began_ns = monotonic_ns()
         await self._setup_limiter.enter()
         self._send_queue.send_due()
-        body = _merged(self._dialect.body(self._model, request), self._extra_body)
+        body = merged(self._dialect.body(self._model, request), self._extra_body)
         payload = orjson.dumps(self._dialect.finish(body) if self._dialect.finish else body)
         exchange = Exchange(Reply(self._dialect, request.max_tokens, self._secrets), due_ns or began_ns, gate)
         token = CURRENT.set(exchange)
@@ -209,14 +209,6 @@ class AimedClient(Client):
     def __init__(self, url: str, model: str, secrets: Secrets, **options: Any) -> None:
         super().__init__(url, model, **options)
         self._aim(url, secrets)
-
-
-def _merged(body: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
-    merged = {**body, **extra}
-    for key in body.keys() & extra.keys():
-        if isinstance(body[key], dict) and isinstance(extra[key], dict):
-            merged[key] = _merged(body[key], extra[key])
-    return {key: value for key, value in merged.items() if value is not None}
 
 
 def _served_by(payload: Json) -> str | None:

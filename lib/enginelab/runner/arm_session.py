@@ -10,6 +10,7 @@ from typing import Protocol, Self
 
 from enginelab.common.errors import LaunchError
 from enginelab.common.text import slug
+from enginelab.quality.plan import demand
 from enginelab.runner.early_stop import ServerWatchdog
 from enginelab.runner.monitor import Monitor, find_metrics
 from enginelab.runner.probe import Probe
@@ -125,6 +126,13 @@ class ArmSession:
             meta.meets_slo = False
         return trial
 
+    def fail_if_dead(self, when: str) -> str | None:
+        """Returns the cause if the engine has died. The next request then starts it again."""
+        if not self._server or self._server.is_healthy():
+            return None
+        self._fail(self._server.explain(when))
+        return self.launch.error
+
     def _identify(self, endpoint: Endpoint, served_by: str | None) -> None:
         launch = self.launch
         launch.version = endpoint.version()
@@ -146,7 +154,7 @@ class ArmSession:
 
     def _start_engine(self, prepared: Prepared) -> tuple[str, str]:
         setup, files, launch = prepared.setup, prepared.files, self.launch
-        plan = command.build(setup, self._study, files, self._workload.demand, free_port())
+        plan = command.build(setup, self._study, files, demand(self._study, self._workload), free_port())
         self._idle_bytes = gpus.used_bytes(self._gpus)
         launch.command, launch.notes = plan.text(), [*setup.notes, *plan.command.notes]
         launch.runtime, launch.image = setup.runtime, setup.image

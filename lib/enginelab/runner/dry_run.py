@@ -8,6 +8,7 @@ from pathlib import Path
 
 from enginelab import sizing
 from enginelab.common.text import count, join
+from enginelab.quality.plan import demand
 from enginelab.runner import resume
 from enginelab.runner.fit_warnings import agent_sessions, fit_warnings, unsized_slots
 from enginelab.runner.kinds import scheduler_for
@@ -60,7 +61,7 @@ def _launch(study: Study, setup: Setup, workload: Workload) -> tuple[list[str], 
     """What there is to say of an arm, and its command."""
     files, downloads = _expected_files(setup)
     port = setup.engine.port if setup.engine.port >= 1024 else setup.engine.port + 8000
-    plan = command.build(setup, study, files, workload.demand, port)
+    plan = command.build(setup, study, files, demand(study, workload), port)
     text = plan.text()
     for placeholder, download in downloads.items():
         text = text.replace(placeholder, download)

@@ -46,6 +46,13 @@ def of_sweep(study: Study, setups: Mapping[str, Setup | None]) -> str | None:
     return _in_words(study, times)
 
 
+def of_checks(study: Study) -> list[str]:
+    if not (study.quality and study.quality_checks):
+        return []
+    each, checks = duration(study.quality.max_time_s), join(f"`{check}`" for check in study.quality_checks)
+    return [f"Checking {checks} against {study.quality.reference} adds at most {each} for each arm."]
+
+
 def of_search(study: Study, setups: Mapping[str, Setup | None]) -> list[str]:
     """The search is played through for each arm, with its limit where memory predicts it."""
     step = max(1, study.most_users // _SIMULATED_LIMITS)
@@ -66,6 +73,7 @@ def of_search(study: Study, setups: Mapping[str, Setup | None]) -> list[str]:
         f"The whole search takes about {count(trials, 'trial')} of {duration(study.trial_s)}, "
         f"which is {possible[0]} to {possible[-1]} for each arm, depending on its limit.",
         _in_words(study, times),
+        *of_checks(study),
     ]
     budget_s, total_s = study.time_budget or math.inf, sum(each.total_s for each in times)
     if budget_s < (first_s := sum(each.total_s for each in firsts)):

@@ -55,6 +55,8 @@ def widened(study: Study, stored: Manifest, arms: list[str]) -> dict[str, Any]:
         parameters["repeats"] = before.repeats
     if not study.baseline and before.baseline in set(arms) - study.arms.keys():
         parameters["baseline"] = before.baseline
+    if not study.quality and before.quality:  # a failed check must not be forgotten
+        parameters["quality"] = stored.parameters["quality"]
     changed = [key for key in SharedKeys.model_fields if parameters.get(key) != stored.parameters.get(key)]
 
     def as_stored(arm: str) -> dict[str, Any]:

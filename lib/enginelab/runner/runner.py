@@ -6,9 +6,11 @@ from pathlib import Path
 
 from enginelab.common.errors import LaunchError
 from enginelab.common.text import map_text
+from enginelab.quality.plan import CheckPlan, demand
 from enginelab.runner import stagger
 from enginelab.runner.arm_session import ArmSession, new_launch
 from enginelab.runner.progress import Progress
+from enginelab.runner.quality_checks import QualityChecks
 from enginelab.runner.readiness import make_ready
 from enginelab.runner.run_state import RunState
 from enginelab.runner.task import Assignment, Task
@@ -30,11 +32,28 @@ class Runner:
         self._report, self._reported_s = report, time.monotonic()
         self._probed: set[str] = set()
         self._speeds: dict[str, stagger.Speed] = {}
+        plan = CheckPlan(study, study.quality, workload) if study.quality and study.quality_checks else None
+        self.quality = plan and QualityChecks(plan, state, progress.say)
+
+    def unchecked(self) -> list[str]:
+        """The arms that still need a quality check."""
+        return [arm for arm in self.study.arms if self.quality and self.quality.pending(arm)]
+
+    def finish_checks(self, may_launch: Callable[[str], bool] = lambda _: True) -> None:
+        """Launch each arm once more whose checks could not follow its trials."""
+        for arm in self.study.reference_first:
+            if self.quality and self.quality.is_ready(arm) and may_launch(arm):
+                self.measure(arm, [])
 
     def prepare(self, arms: list[str]) -> None:
         revisions = self.state.manifest.revisions
         ready = make_ready(
-            self.study, arms, self.workload.demand, revisions, self.state.earlier, self.progress.say
+            self.study,
+            arms,
+            demand(self.study, self.workload),
+            revisions,
+            self.state.earlier,
+            self.progress.say,
         )
         self.state.save()
         self.prepared = ready.prepared
@@ -55,8 +74,8 @@ class Runner:
         self._probed.add(arm)
         return is_first and self.study.kind.probes_thoroughly
 
-    def measure(self, arm: str, tasks: Iterable[Task]) -> None:
-        """Run the tasks on one launch. An arm that cannot be launched is skipped from then on."""
+    def measure(self, arm: str, tasks: Iterable[Task], *, launches_again: bool = False) -> None:
+        """Run the tasks, and then any checks, on one launch. An arm that cannot start is skipped for good."""
         if arm not in self.prepared:
             return
         try:
@@ -65,6 +84,8 @@ class Runner:
                     session.start()
                     self.progress.launched(arm, session.launch.took_s)
                     self.keep(task, session.measure(self.assign(task, session)))
+                if self.quality:
+                    self.quality.run(arm, session, launches_again=launches_again)
         except LaunchError as fault:
             self.skip(arm, str(fault))
 

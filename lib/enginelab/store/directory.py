@@ -17,7 +17,8 @@ from enginelab.common import files
 from enginelab.common.errors import InputError
 from enginelab.common.strict import explain
 from enginelab.common.text import slug
-from enginelab.store.records import FORMAT_VERSION, Launch, Manifest, Stored, TrialMetadata
+from enginelab.store.quality import CheckResult
+from enginelab.store.records import FORMAT_VERSION, Launch, Manifest, Stored, TrialMetadata, fingerprint
 from enginelab.store.trial import Trial
 
 _Stored = TypeVar("_Stored", bound=Stored)
@@ -83,6 +84,28 @@ class RunDirectory:
             self.path / "launches" / f"{launch.id}.json", launch.model_dump(by_alias=True, exclude_none=True)
         )
 
+    def check_results(self) -> dict[tuple[str, str], CheckResult]:
+        """The results of the quality checks, by arm and check."""
+        results: dict[tuple[str, str], CheckResult] = {}
+        for path in _originals_first(self.path.glob("quality/[!.]*.json")):
+            try:
+                if (document := _read_object(path)).pop("checksum", None) != fingerprint(document):
+                    raise InputError("the checksum differs")
+                result = _parse(CheckResult, document, path)
+            except InputError:
+                self.left_out[path] = "is damaged, so it is left out; running the study checks that again"
+                continue
+            if result.run == self.manifest().id:
+                results.setdefault((result.arm, result.check), result)
+            else:
+                self.left_out[path] = "belongs to another run, so it is left out"
+        return results
+
+    def write_check_result(self, result: CheckResult) -> None:
+        document = result.model_dump(exclude_defaults=True)
+        text = json.dumps(document | {"checksum": fingerprint(document)}, separators=(",", ":"))
+        files.write_text(self.path / "quality" / f"{_file_stem(result.arm)}-{result.check}.json", text + "\n")
+
     def log_path(self, launch_id: str) -> Path:
         return self.path / "logs" / f"{launch_id}.log"
 
@@ -137,6 +160,7 @@ class RunDirectory:
         for part in (
             "trials",
             "launches",
+            "quality",
             "logs",
             "report.html",
             "notebook.ipynb",

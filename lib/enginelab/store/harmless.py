@@ -13,6 +13,7 @@ from enginelab.store.records import SERVER_CHANGED
 
 # Keys whose values come from our own vocabulary, or are labels that the user chose for the report.
 _SHOWN_KEYS = {
+    *("reference", "checks"),
     *("notebook", "name", "baseline", "engine", "api", "runtime", "dtype", "quantization", "kv_dtype"),
     *(
         "kv_offload_backend",

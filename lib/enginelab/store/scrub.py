@@ -49,6 +49,9 @@ def scrubbed_copy(source: Path, target: Path, hider: Hider) -> None:
             measured.add(trial.meta.launch)
     for launch in original.launches():
         copy.write_launch(_launch(launch.blanked(secrets), manifest, hider, launch.id in measured))
+    for result in original.check_results().values():
+        error = result.error and harmless.message(result.error)
+        copy.write_check_result(result.model_copy(update={"continuations": {}, "error": error}))
     damage = [f"A stored file {why}." for why in original.left_out.values()]
     shown = manifest.model_dump(include=_OF_MANIFEST) | {
         "title": hider.title(manifest.title),

@@ -135,7 +135,20 @@ def override(parameters: Mapping[str, Any], overrides: Mapping[str, Any]) -> dic
                 raise InputError(unknown("arm", key, holder))
         else:
             holder[key] = value
+    if not any(path.partition(".")[0] == "quality" for path in overrides):
+        _drop_checks_without_reference(parameters, merged)
     return merged
+
+
+def _drop_checks_without_reference(before: Mapping[str, Any], after: dict[str, Any]) -> None:
+    """Choosing other arms must not be refused. The report then says that quality was not checked."""
+    quality = after.get("quality")
+    reference = quality.get("reference") if isinstance(quality, dict) else quality
+    had, has = (
+        isinstance(arms := side.get("arms"), dict) and str(reference) in arms for side in (before, after)
+    )
+    if quality and had and not has:
+        del after["quality"]
 
 
 def load_study(study: str | Path | Mapping[str, Any] | None, overrides: Mapping[str, Any]) -> Study:

@@ -16,6 +16,7 @@ SWEEP = Kind("sweep", "a sweep")
 KINDS = {
     "engine_comparison": SWEEP,
     "decode_grid": SWEEP,
+    "quantization": SWEEP,
     "endpoint_profile": Kind("sweep", "a sweep", probes_thoroughly=False),  # a profile should start at once
     "capacity": Kind("capacity", "a capacity study", has_sessions=True),
 }

@@ -70,6 +70,11 @@ class Study(StudyKeys):
         return arm.model_copy(update=settings)
 
     @property
+    def reference_first(self) -> list[str]:
+        """The arms' names. The others' answers are held against the reference's, so it has the first turn."""
+        return sorted(self.arms, key=lambda arm: not (self.quality and arm == self.quality.reference))
+
+    @property
     def most_users(self) -> int:
         return self.max_users or (2 * self.users if self.users else math.ceil(max(self.levels)))
 
@@ -167,6 +172,9 @@ def _check_keys(study: Study) -> None:
         raise ValueError(unknown("baseline arm", study.baseline, study.arms))
     if study.quality and study.quality.reference not in study.arms:
         raise ValueError(f"quality: {unknown('reference arm', study.quality.reference, study.arms)}")
+    contexts = [arm.context for arm in study.resolved_arms.values() if arm.context]
+    if {"needles", "tool_calls"} & set(study.quality_checks) and min(contexts, default=math.inf) < 1024:
+        raise ValueError("quality: `needles` and `tool_calls` need a `context` of 1,024 tokens or more")
     if study.quality and study.cluster:
         raise ValueError("`quality` cannot be checked on a `cluster`; check it in a study on one machine")
     if len(axes := [axis for axis in AXES if getattr(study, axis)]) > 1:

@@ -23,9 +23,17 @@ class Tokenizer:
             loaded.no_truncation()
             loaded.no_padding()
         self.file, self._tokenizer = file, loaded
+        self._pieces: dict[int, str] = {}
 
     def ids(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
+    def piece(self, token_id: int) -> str:
+        """A token's text in mid-sentence, with any space before it. A special token has none."""
+        if token_id not in self._pieces:
+            before = self.ids("a")
+            self._pieces[token_id] = self._tokenizer.decode([*before, token_id], skip_special_tokens=True)[1:]
+        return self._pieces[token_id]
 
     def count(self, text: str) -> int:
         return len(self.ids(text))

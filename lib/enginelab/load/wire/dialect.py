@@ -77,6 +77,15 @@ class Dialect:
         return self.framer is EventStream
 
 
+def merged(body: Mapping[str, Any], extra: Mapping[str, Any]) -> Json:
+    """A body with further fields, at any depth. None removes a field."""
+    both = {**body, **extra}
+    for key in body.keys() & extra.keys():
+        if isinstance(body[key], dict) and isinstance(extra[key], dict):
+            both[key] = merged(body[key], extra[key])
+    return {key: value for key, value in both.items() if value is not None}
+
+
 def token_count(value: Any) -> int | None:
     """A count from a server. Zero is a placeholder: Ollama sends it on every chunk but the last."""
     return int(value) if type(value) in (int, float) and 0 < value < 2**31 else None

@@ -65,7 +65,9 @@ class Search:
         self._runner.progress.expect([], self._state.trials.values())
         repeats = self._study.repeats
         if pending := [
-            arm for arm in self._study.arms if self._narrow(arm) or self._unconfirmed(arm, repeats)
+            arm
+            for arm in self._study.reference_first
+            if self._narrow(arm) or self._unconfirmed(arm, repeats) or arm in self._runner.unchecked()
         ]:
             self._announce(pending)
             self._runner.prepare(pending)
@@ -75,6 +77,7 @@ class Search:
             self._confirm(lambda arm: not self._is_beaten(arm))
         self._each_arm(self._narrow)
         self._confirm(lambda _: True)
+        self._runner.finish_checks(lambda arm: self._has_time(arm, launching=True))
         if self._out_of_time:
             note = (
                 f"The time budget of {duration(self._study.time_budget or 0)} "
@@ -98,10 +101,13 @@ class Search:
         return self.bracket(arm).next_users(self._target, self._most)
 
     def _lead(self) -> int:
-        return max(self.bracket(arm).holds for arm in self._study.arms)
+        return max(self.bracket(arm).holds for arm in self._study.arms if not self._fails_quality(arm))
+
+    def _fails_quality(self, arm: str) -> bool:
+        return bool(self._runner.quality and self._runner.quality.why_it_fails(arm))
 
     def _is_beaten(self, arm: str) -> bool:
-        return self.bracket(arm).fails_at <= self._lead()
+        return self.bracket(arm).fails_at <= self._lead() or self._fails_quality(arm)
 
     def _narrow_unless_beaten(self, arm: str) -> int | None:
         """One trial at the leader's load tells whether an arm is worth more."""
@@ -128,7 +134,8 @@ class Search:
             trials = [meta for meta in self._state.trials.values() if meta.arm == arm]
             return self.bracket(arm).holds, max((meta.succeeded / meta.took_s for meta in trials), default=0)
 
-        for arm in sorted(self._runner.prepared, key=promise, reverse=True):
+        arms = [arm for arm in self._study.reference_first if arm in self._runner.prepared]
+        for arm in sorted(arms, key=promise, reverse=True):
             if choose(arm) and self._has_time(arm, launching=True):
                 self._runner.measure(arm, self._next_trials(arm, choose))
                 self._runner.report_if_worthwhile()
@@ -154,6 +161,8 @@ class Search:
     def _has_time(self, arm: str, *, launching: bool) -> bool:
         progress = self._runner.progress
         needed_s = progress.trial_s(arm) + (progress.launch_s(arm) if launching else 0)
+        if self._study.quality and arm in self._runner.unchecked():
+            needed_s += self._study.quality.max_time_s
         enough = time.monotonic() + needed_s <= self._deadline_s or not self._state.trials
         self._out_of_time |= not enough
         return enough

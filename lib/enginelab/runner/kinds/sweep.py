@@ -1,6 +1,7 @@
 """A sweep measures every arm at every load point, in rounds."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from enginelab.common.errors import InputError
@@ -26,7 +27,7 @@ def rotated(arms: Sequence[str], repeat: int, repeats: int) -> list[str]:
 
 def rounds(study: Study) -> list[list[list[Task]]]:
     """Each round is a list of arm sessions, and each arm session lists the tasks that one launch serves."""
-    arms, points = list(study.arms), study.points
+    arms, points = study.reference_first, study.points
     if not study.relaunch and any(not arm.url for arm in study.resolved_arms.values()):
         return [
             [[Task(arm, point, each) for each in range(study.rounds) for point in points] for arm in arms]
@@ -49,11 +50,14 @@ def _run(runner: Runner) -> None:
         runner.progress.say("every cell is already stored, so nothing is measured again")
     # A running server is measured from here, since its address may mean nothing on a cluster's worker.
     here = [name for name, arm in study.resolved_arms.items() if arm.url or not study.cluster]
-    runner.prepare([arm for arm in here if any(session[0].arm == arm for session in sessions)])
+    launches = Counter(session[0].arm for session in sessions)
+    runner.prepare([arm for arm in here if launches[arm] or arm in runner.unchecked()])
     for each in pending:
         for tasks in filter(None, each):
-            runner.measure(tasks[0].arm, tasks)
+            launches[arm := tasks[0].arm] -= 1
+            runner.measure(arm, tasks, launches_again=launches[arm] > 0)
         runner.report_if_worthwhile()
+    runner.finish_checks()
     if away := [session for session in sessions if session[0].arm not in here]:
         from enginelab.runner.cluster.coordinator import run_on_cluster  # Dask is an extra
 
@@ -66,7 +70,14 @@ def _announce(runner: Runner, tasks: list[Task]) -> None:
     time = time or forecast.of_sweep(study, {name: set_up(study, name) for name in arms})
     time = time or "How long it takes is known after the first trial."
     runner.progress.announce(
-        f"This measures {count(len(tasks), 'trial')}. {outlook.downloads(study, arms)} {time}"
+        " ".join(
+            [
+                f"This measures {count(len(tasks), 'trial')}.",
+                outlook.downloads(study, arms),
+                time,
+                *forecast.of_checks(study),
+            ]
+        )
     )
 
 
@@ -76,7 +87,11 @@ def _describe(study: Study, setups: Mapping[str, Setup | None]) -> list[str]:
         requests = study.requests_at(point)
         lines.append(f"#   {point}: {count(requests, 'request') if requests else duration(study.trial_s)}")
     unknown = "No time is predicted. That needs `duration_s`, or a GPU (`plan_gpu`) and the model's config."
-    return [*lines, "", f"# {forecast.of_sweep(study, setups) or unknown}"]
+    return [
+        *lines,
+        "",
+        *(f"# {line}" for line in (forecast.of_sweep(study, setups) or unknown, *forecast.of_checks(study))),
+    ]
 
 
 SCHEDULER = Scheduler(

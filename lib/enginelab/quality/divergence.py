@@ -1,0 +1,161 @@
+"""How far an arm's next-token distribution is from the reference's, after the same preceding tokens.
+
+The reference continues each prompt once. An arm then follows that text: it generates until it departs from
+it, and starts again from the reference's text just past that place. So every position counts once.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import yaml
+
+from enginelab.quality.asking import Asker, LostError, RefusedError
+from enginelab.quality.generating import Generated, Generator, NoLogprobsError, find_generator
+from enginelab.quality.kl import kl_lower_bound
+from enginelab.store.quality import CheckResult, Continuation, Mode, PromptScore
+from enginelab.store.records import fingerprint
+from enginelab.workloads.tokenizer import Tokenizer
+
+MOST_TOKENS = 256  # that continue one prompt
+OPENING_TOKENS = 64  # at most, in one of our own prompts
+_LEAST_TOKENS = 8
+_CHAT_TOKENS = 32  # a chat cannot start again in mid-reply, so later tokens would seldom be reached
+_TOKENS_A_REQUEST = 8  # whatever follows a departure is wasted
+
+
+@dataclass(frozen=True)
+class Openings:
+    texts: Sequence[str]
+    tokens: int  # that continue each
+
+    @classmethod
+    def of(cls, own: Iterable[str], positions: int) -> "Openings":
+        texts = list(dict.fromkeys(filter(str.strip, own))) or _openings()
+        tokens = min(MOST_TOKENS, max(_LEAST_TOKENS, math.ceil(positions / len(texts))))
+        return cls(texts[: math.ceil(positions / tokens)], tokens)
+
+
+def _openings() -> list[str]:
+    kinds = yaml.safe_load(Path(__file__).with_name("openings.yaml").read_bytes())
+    return list(chain.from_iterable(zip(*kinds.values(), strict=True)))
+
+
+@dataclass(frozen=True)
+class Divergence:
+    asker: Asker
+    prompts: Openings
+    tokenizer: Tokenizer | None
+    result: CheckResult
+
+    async def record(self, *, chat_too: bool) -> None:
+        """The reference's first pass. It takes the chat route as well if another arm may have no other."""
+        for mode in ("raw", "chat"):
+            if (chat_too or not self.result.continuations) and (generator := await self._find(mode)):
+                await self._record(generator)
+        result = self.result
+        result.prompts = max(map(len, result.continuations.values()), default=0)
+        result.text_fingerprint = fingerprint(result.model_dump(include={"arm", "basis", "continuations"}))
+        self._explain_if_empty(bool(result.prompts))
+
+    async def follow(self, reference: CheckResult, *, every_mode: bool) -> None:
+        for mode, continuations in reference.continuations.items():
+            if (every_mode or not self.result.scores) and (generator := await self._find(mode)):
+                await self._follow_all(generator, continuations)
+        if self.result.scores and not any(self.result.scores.values()) and not self.asker.lost:
+            self.result.unknown_because = self.result.unknown_because or (
+                "it splits the prompts into other tokens than the reference does"
+                if not self.asker.refusal and not self.asker.out_of_time
+                else None
+            )
+        self._explain_if_empty(bool(self.result.scores))
+
+    def _explain_if_empty(self, found: bool) -> None:
+        if not (found or self.result.unknown_because or self.asker.lost or self.asker.out_of_time):
+            self.result.unknown_because = "it returns no logprobs"
+
+    async def _find(self, mode: Mode) -> Generator | None:
+        found: list[Generator | None] = []
+
+        async def find(_: None) -> None:
+            try:
+                found.append(await find_generator(self.asker, mode, self.tokenizer))
+            except NoLogprobsError as fault:
+                self.result.unknown_because = str(fault)
+
+        if not self.result.unknown_because:
+            await self.asker.each([None], find)
+        return next(iter(found), None)
+
+    async def _generate(self, generator: Generator, text: str, tokens: int) -> Generated:
+        """Raises LostError to give up this prompt."""
+        try:
+            if not self.result.unknown_because:
+                return await generator.generate(text, tokens)
+        except NoLogprobsError as fault:
+            self.result.unknown_because = str(fault)
+        except RefusedError:
+            pass
+        raise LostError
+
+    async def _record(self, generator: Generator) -> None:
+        mode, kept = generator.route.mode, list[Continuation]()
+        tokens = self.prompts.tokens if mode == "raw" else min(self.prompts.tokens, _CHAT_TOKENS)
+
+        async def continue_one(prompt: int) -> None:
+            made = await self._generate(generator, self.prompts.texts[prompt], tokens)
+            if steps := made.steps[: -1 if made.is_cut else None]:
+                kept.append(Continuation(prompt=prompt, prompt_tokens=made.prompt_tokens, steps=steps))
+
+        await self.asker.each(range(len(self.prompts.texts)), continue_one)
+        self.result.continuations[mode] = sorted(kept, key=lambda each: each.prompt)
+
+    async def _follow_all(self, generator: Generator, continuations: list[Continuation]) -> None:
+        scores: list[PromptScore] = []
+
+        async def follow_one(reference: Continuation) -> None:
+            if (score := await self._follow(generator, reference)).positions:
+                scores.append(score)
+
+        await self.asker.each(continuations, follow_one)
+        self.result.scores[generator.route.mode] = sorted(scores, key=lambda each: each.prompt)
+
+    async def _follow(self, generator: Generator, reference: Continuation) -> PromptScore:
+        score, steps, at = PromptScore(prompt=reference.prompt), reference.steps, 0
+        can_restart = generator.route.mode == "raw" and bool(reference.prompt_tokens or self.tokenizer)
+        while at < len(steps) and (can_restart or at == 0):
+            text = self.prompts.texts[reference.prompt] + "".join(step.token for step in steps[:at])
+            if at and not self._splits_alike(text, reference, at):
+                at += 1
+                continue
+            wanted = steps[at : at + _TOKENS_A_REQUEST] if can_restart else steps
+            made = await self._generate(generator, text, len(wanted))
+            counted = made.prompt_tokens and reference.prompt_tokens
+            if counted and made.prompt_tokens != counted + at:
+                if at == 0:
+                    break  # it has another tokenizer, start token or template
+                at += 1
+                continue
+            if at and not (counted or self.tokenizer):
+                break  # nothing shows that the text was split as the reference generated it
+            for index, theirs in enumerate(wanted):
+                at, score.positions = at + 1, score.positions + 1
+                if index == len(made.steps):
+                    break  # it ended its reply where the reference went on
+                ours = made.steps[index]
+                score.agreed += ours.best == theirs.best
+                score.kl_positions += 1
+                score.kl_nats += kl_lower_bound(theirs, ours)
+                if ours.token != theirs.token:
+                    break
+        return score
+
+    def _splits_alike(self, text: str, reference: Continuation, at: int) -> bool:
+        """Text does not always split into the tokens that it was generated from."""
+        if not self.tokenizer:
+            return True  # the server's own count decides
+        ids, start = self.tokenizer.ids(text), self.tokenizer.ids(self.prompts.texts[reference.prompt])
+        pieces = map(self.tokenizer.piece, ids[len(start) :])
+        return ids[: len(start)] == start and list(pieces) == [step.token for step in reference.steps[:at]]
