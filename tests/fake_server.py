@@ -247,6 +247,14 @@ class Fake:
         return await self._stream(request, events)
 
 
+def fake_of(options):
+    if not options.pop("model_like", False):
+        return Fake(**options)
+    from fake_model import Model  # which builds on this module
+
+    return Model(**options)
+
+
 def shared_length(one, other):
     differing = (index for index, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
     return next(differing, min(len(one), len(other)))
@@ -274,7 +282,7 @@ class Loop:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(30)
 
     def serve(self, ssl=None, **options):
-        fake = Fake(**options)
+        fake = fake_of(options)
         runner = web.AppRunner(fake.app(), shutdown_timeout=0.05, access_log=None)
         self._call(runner.setup())
         self._call(web.TCPSite(runner, "127.0.0.1", 0, backlog=2048, ssl_context=ssl).start())
@@ -379,7 +387,7 @@ if __name__ == "__main__" and "--port" in sys.argv:
     if options.get("die_after") == -1:
         sys.exit(options["last_words"])
     web.run_app(
-        Fake(**options).app(),
+        fake_of(options).app(),
         host="127.0.0.1",
         port=int(sys.argv[sys.argv.index("--port") + 1]),
         shutdown_timeout=0.05,

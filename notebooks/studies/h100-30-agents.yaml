@@ -22,3 +22,5 @@ repeats: 2
 time_budget: 6h
 # A turn should start within 10 s, and then write 10 tokens a second.
 slo: {ttft_p95_ms: 10000, tpot_p95_ms: 100}
+# The most exact arm is the reference, so the checks show what each further step costs.
+quality: {reference: vllm-fp8}

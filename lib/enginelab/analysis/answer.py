@@ -20,6 +20,8 @@ class Answer:
     question: str = ""
     margin: str = ""  # by how much the answer wins, and how sure that is
     catches: list[str] = field(default_factory=list)  # whatever could reverse the decision, the biggest first
+    speed_title: str = ""  # what the answer is decided by
+    speeds: dict[str, tuple[float, float, float]] = field(default_factory=dict)  # each arm's, and its range
 
 
 def slo_text(slo: Mapping[str, float]) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from enginelab.analysis import caches
 from enginelab.analysis.arms import ArmRecord
 from enginelab.analysis.results import Results
-from enginelab.analysis.wording import arm_words
 from enginelab.common.text import count, join
 
 
@@ -52,7 +51,7 @@ def _not_the_real_thing(run: Results) -> Iterator[str]:
     if is_unfair:
         yield from handicaps
     if on_cpu := [name for name, arm in run.arms.items() if arm.hardware and not arm.gpu_count]:
-        who = "This" if len(on_cpu) == len(run.arms) else join(arm_words(run, name) for name in on_cpu)
+        who = "This" if len(on_cpu) == len(run.arms) else join(on_cpu)
         yield f"{who} ran on a CPU, which says nothing about speed on a GPU."
     if not is_unfair:
         yield from handicaps
@@ -72,6 +71,14 @@ def _formats(run: Results) -> Iterator[str]:
             formats.setdefault(f"{served} with its cache in {kv_dtype}" if kv_dtype else served, []).append(
                 name
             )
-    if len(formats) > 1:
+    if len(formats) > 1 and not set(run.arms) <= set(run.quality["arm"]):
         each = "; ".join(f"{served} for {join(arms)}" for served, arms in formats.items())
-        yield f"Answer quality was not measured, and the weights differ in format: {each}."
+        how = (
+            "in one study, with `quality: {reference: ARM}`"
+            if run.differences is not None
+            else "by adding `quality: {reference: ARM}` to the study"
+        )
+        yield (
+            f"Answer quality was not checked, and the weights differ in format: {each}. "
+            f"Check it {how}, where ARM is the most exact arm."
+        )

@@ -53,7 +53,7 @@ def _derive(stored: dict[str, StoredRun], query: Query) -> Results:
         frames: list[pd.DataFrame] = []
         for label, run in runs.items():
             frame = getattr(run, table)
-            names = {key: frame[key].astype(str) + f" ({label})" for key in ("cell", "arm")}
+            names = {key: frame[key].astype(str) + f" ({label})" for key in ("cell", "arm") if key in frame}
             frames.append(frame.assign(run=label, **names))
         return pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True)
 
@@ -76,7 +76,7 @@ def _derive(stored: dict[str, StoredRun], query: Query) -> Results:
         manifest,
         manifest.study.model_copy(update=query.keys),
         arms,
-        **{name: stacked(name) for name in ("requests", "trials", "cells", "checks", "samples")},
+        **{name: stacked(name) for name in ("requests", "trials", "cells", "checks", "samples", "quality")},
         query=query,
         derive=partial(_derive, stored),
         differences=differing,

@@ -45,6 +45,7 @@ class Results:
     cells: pd.DataFrame
     checks: pd.DataFrame  # one row for each flag of a cell
     samples: pd.DataFrame  # of the GPUs and the engine's own metrics
+    quality: pd.DataFrame  # one row for each arm and metric of the quality checks
     query: Query
     derive: Callable[[Query], "Results"]  # from the same records, which are read only once
     differences: pd.DataFrame | None = None  # between the runs that were combined into this one

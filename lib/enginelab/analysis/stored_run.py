@@ -13,6 +13,7 @@ from enginelab.analysis.fairness import Flag
 from enginelab.analysis.trials import TrialFigures, reduce_trial
 from enginelab.common.text import count, join
 from enginelab.store.directory import RunDirectory
+from enginelab.store.quality import CheckResult
 from enginelab.store.records import Facts, Launch, Manifest, what_changed
 from enginelab.study.point import Point
 
@@ -26,6 +27,7 @@ class StoredRun:
     trials: dict[str, list[TrialFigures]]
     flags: dict[str, list[Flag]]  # of each cell that has a stored trial which does not count
     left_out: list[str]  # a sentence about each file that does not count
+    check_results: dict[tuple[str, str], CheckResult]
 
     @classmethod
     def read(cls, path: Path) -> "StoredRun":
@@ -39,12 +41,12 @@ class StoredRun:
             reduce_trial(each, axes[each.meta.cell]) for each in directory.trials() if each.meta.cell in axes
         ]
         changed = _changed_launches(launches, {trial.meta.launch for trial in trials if trial.meta.succeeded})
-        manifest = manifest.blanked(secrets)
+        manifest, checked = manifest.blanked(secrets), directory.check_results()
         manifest.notes = [*directory.notes(), *manifest.notes]
         arms = read_arms(manifest, [launch for launch in launches if launch.id not in changed])
         pooled = _by_cell((trial for trial in trials if trial.meta.launch not in changed), planned, arms)
         flags = {cell: _flags(cell, directory, trials, changed) for cell in planned}
-        return cls(directory.path, manifest, arms, planned, pooled, flags, directory.notes())
+        return cls(directory.path, manifest, arms, planned, pooled, flags, directory.notes(), checked)
 
 
 def _changed_launches(launches: Iterable[Launch], measured: set[str | None]) -> dict[str | None, str]:

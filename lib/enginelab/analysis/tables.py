@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from enginelab.analysis import fairness
+from enginelab.analysis import fairness, quality
 from enginelab.analysis.arms import ArmRecord
 from enginelab.analysis.broken_models import broken_models
 from enginelab.analysis.cells import Cell, Row, build_cell
@@ -14,6 +14,7 @@ from enginelab.analysis.fairness import Flag
 from enginelab.analysis.requests import as_frame, timed
 from enginelab.analysis.results import CELL_FIGURES, Query, Results, typed
 from enginelab.analysis.stored_run import StoredRun
+from enginelab.quality.judgement import QualityFinding, judge, why_it_fails
 from enginelab.store.metrics import METRICS
 from enginelab.store.trial import request_table
 from enginelab.study.point import COLUMNS, Point
@@ -50,6 +51,7 @@ def derive(stored: StoredRun, query: Query) -> Results:
     for cell in cells:
         cell.flags += stored.flags[cell.row["cell"]]
     _check_across_arms(cells, arms, study.has_sessions)
+    findings = _check_quality(cells, stored)
     ordered = [(planned[cell.row["cell"]], trial) for cell in cells for trial in trials[cell.row["cell"]]]
     # A run with no request still has every column.
     blank = timed(request_table([], [])).columns | dict.fromkeys([*_KEYS, "repeat"]) | {"repeated": False}
@@ -76,6 +78,7 @@ def derive(stored: StoredRun, query: Query) -> Results:
         cells=typed(pd.DataFrame(list(map(_cell_row, cells)), columns=_CELL_COLUMNS)),
         checks=typed(pd.DataFrame(checks, columns=[*_KEYS, "flag", "material", "reason"])),
         samples=pd.DataFrame(samples, columns=None if samples else ["cell", "arm", "repeat", "at_s"]),
+        quality=quality.quality_table(findings),
         query=query,
         derive=partial(derive, stored),
     )
@@ -99,6 +102,18 @@ def _check_across_arms(cells: list[Cell], arms: Mapping[str, ArmRecord], in_sess
         rows = [] if in_sessions else [cell.row for cell in sound.values()]
         for name, flag in [*fairness.unequal_work(rows), *fairness.unlike_hardware(hardware)]:
             sound[name].flags.append(flag)
+
+
+def _check_quality(cells: list[Cell], stored: StoredRun) -> list[QualityFinding]:
+    study, findings = stored.manifest.study, []
+    if not (study.quality and study.quality_checks):
+        return []
+    for arm in dict.fromkeys(cell.row["arm"] for cell in cells):
+        findings += (own := judge(study.quality, arm, stored.check_results))
+        if why := why_it_fails(own):
+            for cell in (cell for cell in cells if cell.row["arm"] == arm):
+                cell.flags.append(Flag(quality.FLAG, f"it {why}", True))
+    return findings
 
 
 def _flag_row(flag: Flag) -> Row:

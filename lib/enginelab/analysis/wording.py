@@ -18,6 +18,7 @@ LATENCY_WORDS = {
     "latency": "time for the whole reply",
 }
 _SETTINGS: dict[str, Callable[[Any], str]] = {
+    "dtype": lambda value: f"{value} weights",
     "quantization": lambda value: f"{value} weights",
     "kv_dtype": lambda value: f"its cache in {value}",
     "kv_offload_gb": lambda value: f"a {value:g} GB cache in host memory",

@@ -2,18 +2,20 @@
 # nothing that is saved under notebooks/ reaches them. A test keeps those notebooks in step with it.
 reports:
   engine_comparison:
-    [answer, throughput, frontier, latency, distributions, goodput, timeline, verdicts, results, checks,
-     provenance]
+    [answer, throughput, frontier, latency, distributions, goodput, timeline, verdicts, quality, results,
+     checks, provenance]
+  quantization:
+    [answer, quality, throughput, latency, verdicts, results, checks, provenance]
   decode_grid:
     [answer, grid, speedups, throughput, frontier, latency, distributions, goodput, timeline, verdicts,
-     results, checks, provenance]
+     quality, results, checks, provenance]
   endpoint_profile:
     [answer, profile, distributions, throughput, latency, timeline, results, checks, provenance]
   capacity:
-    [answer, capacity, cliff, plan, timeline, results, checks, provenance]
+    [answer, capacity, cliff, quality, plan, timeline, results, checks, provenance]
   compare_runs:
-    [answer, differences, throughput, frontier, latency, distributions, verdicts, results, checks,
-     provenances]
+    [answer, differences, throughput, frontier, latency, distributions, verdicts, quality, results,
+     checks, provenances]
   published_claims:
     [summary, head_to_head, method, decode, post, bentoml, lmdeploy, guide, thread, yours, reproduce, extend,
      model]
@@ -59,6 +61,12 @@ sections:
     text: >-
       The arms are ranked at each load, with the repeat as the unit of evidence.
     views: [verdicts]
+  quality:
+    heading: "## Answer quality"
+    text: >-
+      A faster format or engine is no gain if its answers are worse. An arm that fails a check here is not
+      recommended.
+    views: [quality]
   results:
     heading: "## Results"
     text: >-
@@ -69,7 +77,7 @@ sections:
     text: >-
       A ranking is fair only if the arms did the same work. An arm is left out where over 1% of its requests
       failed, its token totals are over 5% off, a cache or a shared GPU touched it, the load client fell
-      behind, or its model is broken.
+      behind, its model is broken, or its answers fail a quality check.
     views: [checks]
   provenance:
     heading: "## Provenance"

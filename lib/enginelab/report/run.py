@@ -9,10 +9,11 @@ from enginelab.common import resources
 
 
 class Run(Results):
-    """A stored run, with its `path` and six tables as DataFrames.
+    """A stored run, with its `path` and its tables as DataFrames.
 
-    The tables are `requests`, `trials`, `cells`, `verdicts`, `checks` and `samples`, and docs/metrics.md
-    lists their columns. `select` and `rejudge` give a new `Run`, and `write_report` saves one as HTML.
+    The tables are `requests`, `trials`, `cells`, `verdicts`, `checks`, `samples` and `quality`.
+    docs/metrics.md lists their columns. `select` and `rejudge` give a new `Run`, and `write_report` saves
+    one as HTML.
     """
 
     def write_report(self, path: str | os.PathLike[str]) -> Path:

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from enginelab import sizing
+from enginelab.analysis import quality
 from enginelab.analysis.answer import Answer, thin_percentiles
 from enginelab.analysis.arms import ArmRecord
 from enginelab.analysis.fairness import MAX_FAILED_SHARE
@@ -30,7 +31,8 @@ class Capacity:
     arm: ArmRecord
     bracket: Bracket
     cells: Mapping[int, Row]  # by users
-    fault: str | None  # why its result cannot be trusted
+    fault: str | None  # why it is not ranked
+    has_sound_speed: bool  # it has no fault, or only its answers are worse
 
     @property
     def span(self) -> str:
@@ -88,9 +90,9 @@ def capacities(run: Results) -> list[Capacity]:
         checks = checks[
             ~checks["flag"].isin(_SIGNS_OF_OVERLOAD) & (checks["concurrency"] <= bracket.fails_at)
         ]
-        found.append(
-            Capacity(str(name), run.arms[str(name)], bracket, cells, next(iter(checks["reason"]), None))
-        )
+        of_speed = checks[checks["flag"] != quality.FLAG]
+        fault = next(iter([*of_speed["reason"], *checks["reason"]]), None)
+        found.append(Capacity(str(name), run.arms[str(name)], bracket, cells, fault, of_speed.empty))
     return sorted(found, key=lambda each: (-each.bracket.holds, -each.bracket.low))
 
 
@@ -194,6 +196,12 @@ def _margin(run: Results, sound: list[Capacity]) -> str:
 
 def _left_out(run: Results, every: list[Capacity]) -> Iterator[str]:
     faults = {each.name: each.fault for each in every}
+    best = next((each.bracket.holds for each in every if not each.fault), 0)
+    for each in every:
+        if each.fault and each.has_sound_speed:
+            link, how = "but" if each.bracket.holds > best else "and", each.fault.removeprefix("it ")
+            yield f"{arm_words(run, each.name)} supports {supported(each.bracket)}, {link} {how}."
+            faults[each.name] = None
     for name, arm in run.arms.items():
         if why := faults.get(name, arm.latest.error or "it has no trial that can be judged"):
             yield f"{arm_words(run, name)} was left out: {why}."
@@ -208,7 +216,12 @@ def conclude(run: Results) -> Answer:
     )
     if not (sound := [each for each in every if not each.fault]):
         return found
-    best = sound[0]
+    best, found.speed_title = sound[0], "Users supported"
+    found.speeds = {
+        each.name: (each.bracket.holds, each.bracket.low, each.bracket.high)
+        for each in every
+        if each.has_sound_speed
+    }
     found.headline, found.margin = _headline(arm_words(run, best.name), sound, target), _margin(run, sound)
     if len(sound) > 1:
         found.details.append(f"For {best.name}: {range_words(best.bracket)}")

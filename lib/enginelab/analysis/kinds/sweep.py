@@ -1,17 +1,19 @@
 """Which arm to run, according to a sweep. Every sentence is computed from the run."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
 from enginelab.analysis import verdicts
 from enginelab.analysis.answer import Answer, thin_percentiles
+from enginelab.analysis.forgone import worse_answers
+from enginelab.analysis.quality import failed_only_quality
 from enginelab.analysis.results import Results
 from enginelab.analysis.verdicts import TIE, WINNER, Verdict
 from enginelab.analysis.wording import arm_words, length_words, load_words, model_words, spread, too_few
 from enginelab.common.text import count, join, rounded
-from enginelab.store.metrics import THROUGHPUT, label
+from enginelab.store.metrics import METRICS, THROUGHPUT, label
 from enginelab.study.point import Point
 
 Cells = list[dict[Any, Any]]
@@ -84,14 +86,25 @@ def _answer(run: Results, sound: Mapping[Point, Cells]) -> Answer:
     found.details += [_figures(run, contenders[arm]) for arm in (found.arms or list(contenders))[:3]]
     if not passing:
         found.headline = _none_meets_the_slo(run) + found.headline
-    elif len(contenders) == 1 and len(run.arms) > 1:
+    elif len(contenders) == 1 and len({cell["arm"] for cells in sound.values() for cell in cells}) > 1:
         found.margin = _lead_in_load(run, point, passing)
-    found.catches += _left_out(run, point, verdict, bool(passing))
+    worse = worse_answers(run, found, point, verdict)
+    found.catches += [*worse.values(), *_left_out(run, point, verdict, bool(passing), worse)]
+    found.speed_title, found.speeds = f"{METRICS[metric].heading} at {point.load}", _speeds(run, point)
     if run.study.slo and run.cells["meets_slo"].notna().any():
         found.details += _slo_reach(run, point, sound, passing)
     if len(sound) > 1 and len(run.arms) > 1:
         found.details += _elsewhere(run, metric, point)
     return found
+
+
+def _speeds(run: Results, point: Point) -> dict[str, tuple[float, float, float]]:
+    metric, worse = deciding_metric(point), failed_only_quality(run)
+    return {
+        cell["arm"]: (cell[metric], cell[f"{metric}_low"], cell[f"{metric}_high"])
+        for cell in verdicts.by_point(run.cells)[point]
+        if cell["ranked"] or cell["cell"] in worse
+    }
 
 
 def _deciding_point(points: Mapping[Point, Cells], *, under_slo: bool) -> Point:
@@ -155,6 +168,17 @@ def _decision(run: Results, point: Point, verdict: Verdict, cells: Mapping[str, 
         headline = (
             f"Only {names[arm]} was seen to meet the latency target at this load: {result_words(cell)}."
         )
+    worse = failed_only_quality(run)
+    if (
+        all(each["cell"] in worse for each in verdicts.by_point(run.cells)[point] if each["arm"] != arm)
+        and worse
+    ):
+        headline = (
+            f"Run {names[arm]}. It gave {result_words(cell)}." if meets or not run.study.slo else headline
+        )
+        return Answer(
+            headline, lengths, [arm], point, margin="Every other arm failed a check of its answers."
+        )
     return Answer(headline, lengths, [arm], point, margin="No other arm can be ranked at that load.")
 
 
@@ -173,11 +197,13 @@ def _lead_in_load(run: Results, point: Point, passing: Mapping[Point, Cells]) ->
     return f"The next best within the target is {arm_words(run, cell['arm'])}, with {result_words(cell)}."
 
 
-def _left_out(run: Results, point: Point, verdict: Verdict, under_slo: bool) -> Iterator[str]:
+def _left_out(
+    run: Results, point: Point, verdict: Verdict, under_slo: bool, explained: Collection[str]
+) -> Iterator[str]:
     """Every arm that had no chance to win, for a reason other than missing the SLO."""
     here = {cell["arm"]: cell for cell in verdicts.by_point(run.cells)[point]}
     reasons: dict[str, list[str]] = {}
-    for arm in run.arms:
+    for arm in (arm for arm in run.arms if arm not in explained):
         if not (cell := here.get(arm)):
             why = f"it was not measured at {point}"
         elif not cell["ranked"]:

@@ -3,6 +3,7 @@
 from enginelab.report.views.capacity import cache_cliff, capacity, plan
 from enginelab.report.views.curves import energy, frontier, goodput, latency, throughput
 from enginelab.report.views.grid import grid_table, heat_maps, speedups
+from enginelab.report.views.quality import quality
 from enginelab.report.views.request_figures import distributions, timeline
 from enginelab.report.views.summary import answer, differences, provenance
 from enginelab.report.views.tables import checks, profile, results, verdicts
@@ -23,6 +24,7 @@ __all__ = [
     "plan",
     "profile",
     "provenance",
+    "quality",
     "results",
     "speedups",
     "throughput",
