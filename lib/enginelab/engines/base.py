@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from enginelab.engines.parsers import Parsers
 from enginelab.engines.settings import LaunchSettings
 
 PREFILL_TOKENS = 8192  # a step's token budget for every engine; their own defaults vary with the GPU
@@ -38,6 +39,7 @@ class ServerConfig:
     memory_setting: float | None  # the arm's share of the GPU, in the engine's own terms
     pooled_states: int  # for a hybrid model, where the engine keeps them in a fixed pool
     equal_memory: bool  # False for an arm that resumes with the first release's defaults
+    parsers: Parsers
 
     @property
     def slot_tokens(self) -> int:
@@ -111,6 +113,8 @@ class Engine:
     memory: MemoryRules = MemoryRules()
     converts_dtype: bool = True  # otherwise it computes in the checkpoint's own
     single_gpu: bool = False
+    # By model family. It is empty for an engine that needs none, since it reads the chat template.
+    parsers: Mapping[str, Parsers] = field(default_factory=dict)
     api_key_variable: str | None = None
     variables: tuple[str, ...] = ()  # how the names start of the environment variables that change it
 

@@ -1,6 +1,7 @@
 """llama.cpp's llama-server. Flags: tools/server/README.md."""
 
 from enginelab.engines.base import ANY, GGUF_TYPES, Command, Engine, Image, ServerConfig
+from enginelab.engines.parsers import OFF
 
 _SPECULATION = {"mtp": "draft-mtp", "eagle3": "draft-eagle3", "ngram": "ngram-simple"}
 _KV_DTYPES = {"q8_0": "q8_0", "q4_0": "q4_0", "int8": "q8_0", "bf16": "bf16", "f16": "f16", "fp8": "f8_e4m3"}
@@ -30,6 +31,9 @@ def _command(config: ServerConfig) -> Command:
         "--spec-type": arm.speculation and _SPECULATION[arm.speculation.method],
         "--spec-draft-n-max": arm.speculation and arm.speculation.tokens,
         "-md": config.draft_weights,
+        # It derives both parsers from the chat template, since `--jinja` is its default.
+        "--skip-chat-parsing": config.parsers.tool == OFF,
+        "--reasoning-format": config.parsers.reasoning,
         "--repeat-penalty": 1,  # a GGUF file may carry its own
         "--metrics": True,
         "--offline": True,
@@ -37,6 +41,8 @@ def _command(config: ServerConfig) -> Command:
     notes = [f"llama.cpp has {slots} slots, so any more requests wait"] if config.users > slots else []
     if config.tp > 1:
         notes.append("llama.cpp gives each GPU whole layers, which adds memory but is not tensor parallelism")
+    if config.parsers.tool == OFF and config.parsers.reasoning != OFF:
+        notes.append("with `tool_parser: none`, llama.cpp leaves reasoning unparsed too")
     return Command(flags, notes=notes)
 
 
@@ -59,6 +65,8 @@ ENGINE = Engine(
         "speculation": _SPECULATION,
         "kv_offload_gb": ANY,
         "kv_offload_backend": ("native",),
+        "tool_parser": (OFF,),
+        "reasoning_parser": (OFF, "deepseek", "deepseek-legacy"),
     },
     reads_gguf=True,
     has_slots=True,

@@ -1,8 +1,29 @@
 """LMDeploy. Flags: lmdeploy/cli/serve.py and cli/utils.py."""
 
 from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, MemoryRules, ServerConfig
+from enginelab.engines.parsers import OFF, Parsers, flag_value
 
 _KV_DTYPES = {"fp8": "fp8", "fp8_e4m3": "fp8", "fp8_e5m2": "fp8_e5m2", "int8": "int8", "int4": "int4"}
+# Names: lmdeploy/serve/parsers. `default` reads <think> tags.
+_PARSERS = {
+    "qwen2.5": Parsers("qwen2d5"),
+    "qwen3": Parsers("qwen3", "default"),
+    "qwen3-instruct": Parsers("qwen3"),
+    "qwen3-thinking": Parsers("qwen3", "default"),
+    "qwen3-coder": Parsers("qwen3coder"),
+    "qwen3.5": Parsers("qwen3coder", "default"),
+    "llama3": Parsers("llama3"),
+    "deepseek-r1-distill": Parsers(reasoning="default"),
+    "deepseek-r1": Parsers(reasoning="default"),
+    "deepseek-v3.1": Parsers(reasoning="deepseek-v3"),
+    "deepseek-v3.2": Parsers("deepseek-v32", "deepseek-v32"),
+    "deepseek-v4": Parsers("deepseek-v4", "deepseek-v4"),
+    "glm-4.5": Parsers(reasoning="default"),
+    "glm-4.7": Parsers("glm47", "default"),
+    "kimi-k2": Parsers("kimi_k2"),
+    "kimi-k2-thinking": Parsers("kimi_k2", "default"),
+    "gpt-oss": Parsers(OFF, OFF),  # the server reads this format by itself
+}
 
 
 def _algorithm(config: ServerConfig) -> str | None:
@@ -32,6 +53,8 @@ def _command(config: ServerConfig) -> Command:
         "--speculative-algorithm": _algorithm(config),
         "--speculative-draft-model": config.draft_weights,
         "--speculative-num-draft-tokens": arm.speculation and arm.speculation.tokens,
+        "--tool-call-parser": flag_value(config.parsers.tool),
+        "--reasoning-parser": flag_value(config.parsers.reasoning),
         "--generation-config": "lmdeploy",
     }
     note = "LMDeploy runs its PyTorch backend, since TurboMind lacks a setting of this arm"
@@ -46,6 +69,7 @@ ENGINE = Engine(
     command=_command,
     memory=MemoryRules(setting_covers="free memory"),
     variables=("LMDEPLOY_", "TM_"),
+    parsers=_PARSERS,
     settings={
         "dtype": ("bfloat16", "float16"),
         "quantization": ("fp8", "awq", "gptq"),
@@ -55,6 +79,8 @@ ENGINE = Engine(
         "kv_dtype": _KV_DTYPES,
         "prefix_caching": ANY,
         "speculation": ("mtp", "eagle3"),
+        "tool_parser": ANY,
+        "reasoning_parser": ANY,
     },
     image=Image("docker.io/openmmlab/lmdeploy:v0.18.0-cu12.8", cuda=12, entrypoint_words=0),
     port=23333,

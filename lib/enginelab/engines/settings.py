@@ -1,8 +1,9 @@
 """Launch settings, in one vocabulary for all engines. Each engine's module turns them into its own flags."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from enginelab.common.strict import Strict
 from enginelab.common.values import Amount, Count, Indexes, Lower, Name, Share, Word
@@ -16,6 +17,12 @@ def _dtype(value: Any) -> Any:
 
 def _method_only(value: Any) -> Any:
     return {"method": value} if isinstance(value, str) else value
+
+
+def _parser_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII) or name in ("true", "false"):
+        raise ValueError("expected the engine's own name for a parser, such as hermes, or `none`")
+    return name
 
 
 class Speculation(Strict):
@@ -47,3 +54,5 @@ class LaunchSettings(Strict):
     speculation: Annotated[Speculation, BeforeValidator(_method_only)] | None = None
     kv_offload_gb: Amount | None = None
     kv_offload_backend: Annotated[Literal["native", "lmcache"], Lower] | None = None
+    tool_parser: Annotated[Word, AfterValidator(_parser_name)] | None = None
+    reasoning_parser: Annotated[Word, AfterValidator(_parser_name)] | None = None

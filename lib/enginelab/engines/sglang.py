@@ -4,10 +4,37 @@ import math
 from typing import Any
 
 from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, MemoryRules, ServerConfig
+from enginelab.engines.parsers import Parsers, flag_value
 
 _GRAPH_LIMIT = "--cuda-graph-max-bs-decode"
 _KV_DTYPES = {"fp8": "fp8_e4m3", "fp8_e4m3": "fp8_e4m3", "fp8_e5m2": "fp8_e5m2"}
 _ALGORITHMS = {"mtp": "NEXTN", "eagle3": "EAGLE3", "ngram": "NGRAM"}
+# Names: function_call/function_call_parser.py and parser/reasoning_parser.py.
+_PARSERS = {
+    "qwen2.5": Parsers("qwen25"),
+    "qwen3": Parsers("qwen25", "qwen3"),
+    "qwen3-instruct": Parsers("qwen25"),
+    "qwen3-thinking": Parsers("qwen25", "qwen3-thinking"),
+    "qwen3-coder": Parsers("qwen3_coder"),
+    "qwen3.5": Parsers("qwen3_coder", "qwen3"),
+    "llama3": Parsers("llama3"),
+    "llama4": Parsers("pythonic"),
+    "mistral": Parsers("mistral"),
+    "mistral-thinking": Parsers("mistral", "mistral"),
+    "deepseek-r1-distill": Parsers(reasoning="deepseek-r1"),
+    "deepseek-r1": Parsers("deepseekv3", "deepseek-r1"),
+    "deepseek-v3": Parsers("deepseekv3"),
+    "deepseek-v3.1": Parsers("deepseekv31", "deepseek-v3"),
+    "deepseek-v3.2": Parsers("deepseekv32", "deepseek-v3"),
+    "deepseek-v4": Parsers("deepseekv4", "deepseek-v4"),
+    "glm-4.5": Parsers("glm45", "glm45"),
+    "glm-4.7": Parsers("glm47", "glm45"),
+    "kimi-k2": Parsers("kimi_k2"),
+    "kimi-k2-thinking": Parsers("kimi_k2", "kimi_k2"),
+    "kimi-k3": Parsers("kimi_k3", "kimi_k3"),
+    "gpt-oss": Parsers("gpt-oss", "gpt-oss"),
+    "gemma4": Parsers("gemma4", "gemma4"),
+}
 
 
 def _speculation(config: ServerConfig) -> dict[str, Any]:
@@ -46,6 +73,8 @@ def _command(config: ServerConfig) -> Command:
         **_speculation(config),
         "--enable-hierarchical-cache": bool(arm.kv_offload_gb),
         "--hicache-size": arm.kv_offload_gb and math.ceil(arm.kv_offload_gb / config.tp),  # for each rank
+        "--tool-call-parser": flag_value(config.parsers.tool),
+        "--reasoning-parser": flag_value(config.parsers.reasoning),
         "--sampling-defaults": "openai",
         "--enable-cache-report": True,
         "--enable-metrics": True,
@@ -71,6 +100,7 @@ ENGINE = Engine(
         setting_covers="weights and cache", states_a_request=5, pools_states=True, follows_checkpoint=True
     ),
     variables=("SGLANG_", "SGL_"),
+    parsers=_PARSERS,
     settings={
         "dtype": ANY,
         "quantization": ("fp8", "awq", "gptq", "nvfp4"),
@@ -82,6 +112,8 @@ ENGINE = Engine(
         "speculation": _ALGORITHMS,
         "kv_offload_gb": ANY,
         "kv_offload_backend": ("native",),
+        "tool_parser": ANY,
+        "reasoning_parser": ANY,
     },
     quantizes_to_fp8=True,
     # The container toolkit turns forward compatibility on by itself.

@@ -5,6 +5,26 @@ import json
 from typing import Any
 
 from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, MemoryRules, ServerConfig
+from enginelab.engines.parsers import OFF, Parsers, flag_value
+
+# Names: serve/tool_parser and llmapi/reasoning_parser.py, without those that came after the pinned release.
+# `deepseek-r1` is for any template that opens the thought itself, as Qwen3.5's does.
+_PARSERS = {
+    "qwen2.5": Parsers("qwen3"),
+    "qwen3": Parsers("qwen3", "qwen3"),
+    "qwen3-instruct": Parsers("qwen3"),
+    "qwen3-thinking": Parsers("qwen3", "deepseek-r1"),
+    "qwen3-coder": Parsers("qwen3_coder"),
+    "qwen3.5": Parsers("qwen3_coder", "deepseek-r1"),
+    "deepseek-r1-distill": Parsers(reasoning="deepseek-r1"),
+    "deepseek-r1": Parsers("deepseek_v3", "deepseek-r1"),
+    "deepseek-v3": Parsers("deepseek_v3"),
+    "deepseek-v3.1": Parsers("deepseek_v31"),
+    "deepseek-v3.2": Parsers("deepseek_v32"),
+    "kimi-k2": Parsers("kimi_k2"),
+    "kimi-k2-thinking": Parsers("kimi_k2"),
+    "gpt-oss": Parsers(OFF, OFF),  # the server reads this format by itself
+}
 
 
 def _speculation(config: ServerConfig) -> dict[str, Any] | None:
@@ -47,6 +67,8 @@ def _command(config: ServerConfig) -> Command:
         "--max_seq_len": config.context,
         "--max_batch_size": config.sequences,
         "--max_num_tokens": PREFILL_TOKENS,
+        "--tool_parser": flag_value(config.parsers.tool),
+        "--reasoning_parser": flag_value(config.parsers.reasoning),
         "--extra_llm_api_options": file,
     }
     command = Command(flags, [config.weights], {"TRTLLM_NO_USAGE_STATS": 1}, {file: text})
@@ -68,6 +90,7 @@ ENGINE = Engine(
     memory=MemoryRules(setting_covers="free memory", follows_checkpoint=True),
     converts_dtype=False,  # its PyTorch backend ignores the option
     variables=("TLLM_", "TRTLLM_"),
+    parsers=_PARSERS,
     settings={
         "dtype": ANY,
         "quantization": ("fp8", "nvfp4", "awq"),  # as NVIDIA's Model Optimizer exports them
@@ -79,6 +102,8 @@ ENGINE = Engine(
         "speculation": ANY,
         "kv_offload_gb": ANY,
         "kv_offload_backend": ("native",),
+        "tool_parser": ANY,
+        "reasoning_parser": ANY,
     },
     # NVIDIA's entrypoint turns on forward compatibility by itself.
     image=Image(

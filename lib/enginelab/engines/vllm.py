@@ -3,8 +3,35 @@
 import json
 
 from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, MemoryRules, ServerConfig
+from enginelab.engines.parsers import Parsers, flag_value
 
 _LMCACHE = {"kv_connector": "LMCacheConnectorV1", "kv_role": "kv_both"}
+# Names: vllm/tool_parsers and vllm/reasoning. The pairs follow vLLM's recipes.
+_PARSERS = {
+    "qwen2.5": Parsers("hermes"),
+    "qwen3": Parsers("hermes", "qwen3"),
+    "qwen3-instruct": Parsers("hermes"),
+    "qwen3-thinking": Parsers("hermes", "deepseek_r1"),
+    "qwen3-coder": Parsers("qwen3_coder"),
+    "qwen3.5": Parsers("qwen3_coder", "qwen3"),
+    "llama3": Parsers("llama3_json"),
+    "llama4": Parsers("llama4_pythonic"),
+    "mistral": Parsers("mistral"),
+    "mistral-thinking": Parsers("mistral", "mistral"),
+    "deepseek-r1-distill": Parsers(reasoning="deepseek_r1"),
+    "deepseek-r1": Parsers("deepseek_v3", "deepseek_r1"),
+    "deepseek-v3": Parsers("deepseek_v3"),
+    "deepseek-v3.1": Parsers("deepseek_v31", "deepseek_v3"),
+    "deepseek-v3.2": Parsers("deepseek_v32", "deepseek_v3"),
+    "deepseek-v4": Parsers("deepseek_v4", "deepseek_v4"),
+    "glm-4.5": Parsers("glm45", "glm45"),
+    "glm-4.7": Parsers("glm47", "glm45"),
+    "kimi-k2": Parsers("kimi_k2"),
+    "kimi-k2-thinking": Parsers("kimi_k2", "kimi_k2"),
+    "kimi-k3": Parsers("kimi_k3", "kimi_k3"),
+    "gpt-oss": Parsers("openai", "openai_gptoss"),
+    "gemma4": Parsers("gemma4", "gemma4"),
+}
 
 
 def _command(config: ServerConfig) -> Command:
@@ -33,6 +60,9 @@ def _command(config: ServerConfig) -> Command:
         "--kv-offloading-size": not lmcache and arm.kv_offload_gb,
         # `--kv-offloading-backend lmcache` wants a separate server; this connector runs in the engine.
         "--kv-transfer-config": lmcache and json.dumps(_LMCACHE),
+        "--enable-auto-tool-choice": bool(flag_value(config.parsers.tool)),
+        "--tool-call-parser": flag_value(config.parsers.tool),
+        "--reasoning-parser": flag_value(config.parsers.reasoning),
         "--generation-config": "vllm",
         "--enable-prompt-tokens-details": True,
     }
@@ -54,6 +84,7 @@ ENGINE = Engine(
     command=_command,
     memory=MemoryRules(states_a_request=2, follows_checkpoint=True, offloads_to_shm=True),
     variables=("VLLM_",),
+    parsers=_PARSERS,
     settings={
         "dtype": ANY,
         "quantization": ("fp8", "awq", "gptq", "nvfp4"),
@@ -65,6 +96,8 @@ ENGINE = Engine(
         "speculation": ANY,
         "kv_offload_gb": ANY,
         "kv_offload_backend": ANY,
+        "tool_parser": ANY,
+        "reasoning_parser": ANY,
     },
     quantizes_to_fp8=True,
     image=Image(

@@ -10,7 +10,8 @@ from typing import Any
 from enginelab.common import resources
 from enginelab.common.errors import InputError
 from enginelab.common.text import slug
-from enginelab.engines.base import Command, ServerConfig
+from enginelab.engines.base import Command, Engine, ServerConfig
+from enginelab.engines.parsers import Parsers, family_of
 from enginelab.serving.fitting import memory_plan, most_users
 from enginelab.serving.memory_plan import MemoryPlan
 from enginelab.serving.model_files import ModelFiles
@@ -57,21 +58,12 @@ class LaunchPlan:
 
 def build(setup: Setup, study: Study, files: ModelFiles, demand: Demand, host_port: int) -> LaunchPlan:
     config, memory = _server_config(setup, study, files, demand, host_port)
-    command = setup.engine.command(config)
-    own = flag_names(setup.arm.args + setup.arm.without_flags)
-    # The arm's own flag replaces ours, since some parsers refuse a flag that is given twice.
-    command.flags = {
-        flag: value
-        for flag, value in command.flags.items()
-        if value is not None and value is not False and _same(flag) not in own
-    }
-    words = [word for flag, value in command.flags.items() for word in _words(flag, value)]
-    env = _NO_TELEMETRY | {name: _spell(value) for name, value in command.env.items() if value is not None}
-    if setup.gpus:
-        env |= {name: str(config.state_dir / name.split("_")[0].lower()) for name in _COMPILE_CACHES}
+    command = engine_command(setup.engine, setup.arm, config)
+    if "tool_calls" in study.quality_checks:
+        command.notes += parser_notes(setup.engine, setup.arm, config.parsers)
     program = Program(
-        argv=[*_program(setup), *command.positional, *words, *setup.arm.args],
-        env=env | setup.env | setup.arm.env,
+        argv=[*_program(setup), *arguments(command), *setup.arm.args],
+        env=environment(command, config) | setup.env | setup.arm.env,
         secrets=_secrets(setup),
         gpus=setup.devices,
         state_dir=config.state_dir,
@@ -81,6 +73,48 @@ def build(setup: Setup, study: Study, files: ModelFiles, demand: Demand, host_po
         mounts=mounts.folders_to_mount(filter(None, [config.weights, config.draft_weights])),
     )
     return LaunchPlan(config, command, _on_host(setup, program), f"http://127.0.0.1:{host_port}", memory)
+
+
+def engine_command(engine: Engine, arm: Arm, config: ServerConfig) -> Command:
+    """With only the flags that are really given."""
+    command, own = engine.command(config), flag_names(arm.args + arm.without_flags)
+    # The arm's own flag replaces ours, since some parsers refuse a flag that is given twice.
+    command.flags = {
+        flag: value
+        for flag, value in command.flags.items()
+        if value is not None and value is not False and _same(flag) not in own
+    }
+    return command
+
+
+def arguments(command: Command) -> list[str]:
+    words = (word for flag, value in command.flags.items() for word in _words(flag, value))
+    return [*command.positional, *words]
+
+
+def environment(command: Command, config: ServerConfig) -> dict[str, str]:
+    env = _NO_TELEMETRY | {name: _spell(value) for name, value in command.env.items() if value is not None}
+    if config.gpu_count:
+        env |= {name: str(config.state_dir / name.split("_")[0].lower()) for name in _COMPILE_CACHES}
+    return env
+
+
+def choose_parsers(engine: Engine, arm: Arm, config: dict[str, Any] | None, *, by_family: bool) -> Parsers:
+    """The arm's own settings always apply. With `by_family`, the model's family fills in the rest."""
+    family = family_of(arm.model or "", config) if by_family else None
+    usual = engine.parsers.get(family or "", Parsers())
+    return Parsers(arm.tool_parser or usual.tool, arm.reasoning_parser or usual.reasoning)
+
+
+def parser_notes(engine: Engine, arm: Arm, parsers: Parsers) -> list[str]:
+    """For a launch that is meant to call tools."""
+    in_args = any(re.fullmatch(r"--tool(-call)?-parser", flag) for flag in flag_names(arm.args))
+    if not engine.parsers or parsers.tool or in_args:
+        return []
+    return [
+        f"{engine.title} needs a parser to return tool calls, and none is known for this model; "
+        "name one with `tool_parser`, and with `reasoning_parser` if the model thinks"
+    ]
 
 
 def refuse_address_flags(name: str, arm: Arm) -> None:
@@ -147,6 +181,9 @@ def _server_config(
         # The engine adds the states for speculation by itself.
         pooled_states=memory.sequences * setup.engine.memory.states_a_request if pooled else 0,
         equal_memory=not setup.earlier,
+        parsers=choose_parsers(
+            setup.engine, arm, files.config, by_family="tool_calls" in study.quality_checks
+        ),
     )
     return config, memory
 

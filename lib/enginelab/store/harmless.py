@@ -17,6 +17,8 @@ _SHOWN_KEYS = {
     *("notebook", "name", "baseline", "engine", "api", "runtime", "dtype", "quantization", "kv_dtype"),
     *(
         "kv_offload_backend",
+        "tool_parser",
+        "reasoning_parser",
         "method",
         "arrival",
         "format",
