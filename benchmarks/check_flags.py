@@ -1,4 +1,4 @@
-"""Hold every flag that we emit against the pinned release's own argument definitions.
+"""Hold every flag and parser name that we emit against the pinned release's own argument definitions.
 
     python benchmarks/check_flags.py [--tgi-source FOLDER]
 
@@ -13,11 +13,13 @@ import subprocess
 import sys
 import zipfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from enginelab.common import resources
 from enginelab.common.errors import InputError
 from enginelab.engines import ENGINES
+from enginelab.engines.parsers import OFF
 from enginelab.serving import command
 from enginelab.serving.model_files import ModelFiles
 from enginelab.serving.setup import set_up
@@ -29,6 +31,18 @@ SOURCES = {
     "sglang": r"sglang/srt/(server_args|arg_groups/fields/.*)\.py",
     "lmdeploy": r"lmdeploy/cli/(serve|utils)\.py",
 }
+# The files that name its tool parsers, and those that name its reasoning parsers.
+PARSER_SOURCES = {
+    "vllm": (r"vllm/tool_parsers/__init__\.py", r"vllm/reasoning/__init__\.py"),
+    "sglang": (
+        r"sglang/srt/function_call/function_call_parser\.py",
+        r"sglang/srt/parser/reasoning_parser\.py",
+    ),
+    "lmdeploy": (
+        r"lmdeploy/serve/parsers/tool_parser/.*\.py",
+        r"lmdeploy/serve/parsers/reasoning_parser/.*\.py",
+    ),
+}
 SETTINGS = [
     {"dtype": "bfloat16", "tp": 2, "max_sequences": 200, "memory_share": 0.8},
     *({"quantization": name} for name in ("fp8", "awq", "gptq", "nvfp4")),
@@ -36,6 +50,7 @@ SETTINGS = [
     *({"prefix_caching": value} for value in (True, False)),
     *({"speculation": method} for method in ("mtp", "ngram", {"method": "eagle3", "model": "draft"})),
     *({"kv_offload_gb": 8, "kv_offload_backend": name} for name in ("native", "lmcache")),
+    {"tool_parser": "tools", "reasoning_parser": "thoughts"},
 ]
 
 
@@ -50,8 +65,24 @@ def emitted(engine: str) -> set[str]:
         setup = set_up(study, "a", planning=True)
         assert setup is not None
         files = ModelFiles("/weights", "/draft")
-        flags |= command.build(setup, study, files, command.Demand(1024), 8000).command.flags.keys()
-    return flags
+        plan = command.build(setup, study, files, command.Demand(1024), 8000)
+        deployed = replace(plan.config, own_sampling=True, hub_revision="main")
+        flags |= {*plan.command.flags, *command.engine_command(setup.engine, setup.arm, deployed).flags}
+    rules = ENGINES[engine].deploy
+    named = [rules.api_key_flag or "", *rules.context_options, *rules.sequence_options]
+    return flags | {flag for flag in named if flag.startswith("-")}
+
+
+def unknown_parsers(engine: str) -> list[str]:
+    """The default parsers whose names are not in the release's own tables."""
+    unknown = set()
+    with zipfile.ZipFile(wheel(engine)) as archive:
+        for kind, pattern in enumerate(PARSER_SOURCES[engine]):
+            files = [name for name in archive.namelist() if re.fullmatch(pattern, name)]
+            nodes = [node for name in files for node in ast.walk(ast.parse(archive.read(name)))]
+            names = {node.value for node in nodes if isinstance(node, ast.Constant)}
+            unknown |= {each[kind] for each in ENGINES[engine].parsers.values()} - names - {None, OFF}
+    return sorted(unknown)
 
 
 def pinned(engine: str) -> str:
@@ -131,7 +162,10 @@ def main() -> None:
             f"{engine} {pinned(engine)}: {len(emitted(engine))} flags emitted, "
             f"not defined there: {flags or 'none'}"
         )
-    sys.exit(any(unknown.values()))
+    parsers = {engine: unknown_parsers(engine) for engine in PARSER_SOURCES}
+    for engine, names in parsers.items():
+        print(f"{engine} {pinned(engine)}: default parsers not defined there: {names or 'none'}")
+    sys.exit(any([*unknown.values(), *parsers.values()]))
 
 
 if __name__ == "__main__":

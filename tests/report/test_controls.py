@@ -82,6 +82,8 @@ def test_the_lengths_the_price_and_a_slider_move_the_answer(visit, example):
     assert part(page, "headline") == decide(asked).headline
     assert f"cost {cost:.3g} with Ollama" in part(page, "cost")
     assert part(page, "command") == run.arms["ollama"].latest.command
+    assert part(page, "commandLabel").startswith("The measured command")
+    assert part(page, "deploy") == "enginelab deploy example --arm ollama --out deploy"
     page.locator("[type=range]").first.press("Home")
     assert (part(page, "headline")[:9], part(page, "command")) == ("No engine", "")
 

@@ -1,6 +1,8 @@
 """Real llama.cpp in a real container, through both the podman and the docker client."""
 
+import json
 import os
+import re
 import resource
 import shutil
 import subprocess
@@ -12,10 +14,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from enginelab.common import resources
+from compose_tool import compose
+from enginelab.common import resources, web
 from enginelab.engines import ENGINES
 from enginelab.serving.runtimes import conda
 from enginelab.serving.runtimes.program import OWNER_LABEL, ask
+from enginelab.serving.server import free_port
 from helpers import ENGINELAB, MODEL, cell, cli, measure, saved, study, trials_in, wait_for
 
 pytestmark = pytest.mark.engine
@@ -32,9 +36,11 @@ GLIBC = (
 
 
 def pack_image(folder):
-    """No registry is needed: the image is llama.cpp's conda prefix, with this host's glibc and chown."""
+    """No registry is needed: it is llama.cpp's conda prefix, with this host's glibc, chown and curl."""
     conda.install(specs := ENGINES["llama.cpp"].conda_specs)
     libraries = [Path("/lib/x86_64-linux-gnu", name) for name in GLIBC]
+    if curl := shutil.which("curl"):  # which the official image has, for the health check
+        libraries += map(Path, [curl, *re.findall(r"=> (/\S+)", ask(["ldd", curl])[1])])
     for path in [*libraries, Path("/lib64/ld-linux-x86-64.so.2"), Path(shutil.which("chown"))]:
         (folder / path.parent.relative_to("/")).mkdir(parents=True, exist_ok=True)
         shutil.copy(path, folder / path.relative_to("/"))
@@ -119,6 +125,34 @@ def test_launch_sweep_crash_restart_and_clean_up(client, out):
     assert run.arms["a"].latest.digest.startswith("sha256:")
     assert f"{client} run " in run.arms["a"].latest.command
     assert "-p 127.0.0.1:" in run.arms["a"].latest.command
+    assert not containers()
+
+
+def test_a_deployed_server_answers_a_long_chat_and_only_with_its_key(podman, out, tmp_path):
+    if not shutil.which("curl"):
+        pytest.skip("the test image takes its curl from this host, which has none")
+    run = measure(in_container(out, "podman", concurrency=2))
+    cli("deploy", out, "--out", tmp_path / "written")
+    folder = (tmp_path / "written").rename(tmp_path / f"moved-{uuid.uuid4().hex[:8]}")
+    port, key = free_port(), "a $key: 'quoted'"
+    variables = {"ENGINELAB_API_KEY": key, "ENGINELAB_PORT": str(port)}
+    assert "ENGINELAB_API_KEY" in compose(folder, "up", "--detach", status=1).stderr
+    try:
+        compose(folder, "up", "--detach", **variables)
+        (container,) = containers()
+        # Without systemd, Podman runs a health check only when it is asked to.
+        wait_for(lambda: ask(["podman", "healthcheck", "run", container])[0])
+        assert ask(["podman", "port", container])[1] == f"8080/tcp -> 127.0.0.1:{port}"
+        url = f"http://127.0.0.1:{port}/v1/chat/completions"
+        question = "The sky is blue. " * 130 + "What colour is the sky?"
+        chat = {"model": MODEL, "messages": [{"role": "user", "content": question}], "max_tokens": 8}
+        assert web.call(url, chat).status == 401
+        reply = web.call(url, chat, headers={"Authorization": f"Bearer {key}"}, timeout_s=240)
+        assert reply.ok, reply.text
+        assert json.loads(reply.text)["choices"][0]["message"]["content"].strip()
+        assert json.loads(reply.text)["usage"]["prompt_tokens"] > 2 * run.arms["a"].latest.slot_tokens
+    finally:
+        compose(folder, "down", "--volumes", **variables)
     assert not containers()
 
 

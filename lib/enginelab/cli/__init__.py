@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from enginelab.cli import compare, machine, plan, profile, results, run
+from enginelab.cli import compare, deploy, machine, plan, profile, results, run
 from enginelab.common.errors import InputError, LabError
 from enginelab.common.text import strip_controls
 
@@ -26,6 +26,7 @@ app.command()(plan.plan)
 app.command()(results.export)
 app.command()(results.report)
 app.command()(compare.compare)
+app.command()(deploy.deploy)
 app.command("import")(results.import_files)
 app.command()(results.publish)
 app.command()(machine.doctor)

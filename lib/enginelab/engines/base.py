@@ -40,6 +40,8 @@ class ServerConfig:
     pooled_states: int  # for a hybrid model, where the engine keeps them in a fixed pool
     equal_memory: bool  # False for an arm that resumes with the first release's defaults
     parsers: Parsers
+    own_sampling: bool = False  # the model's sampling defaults apply, as they never do while measuring
+    hub_revision: str | None = None  # if given, `weights` is a name on the Hub, which the engine downloads
 
     @property
     def slot_tokens(self) -> int:
@@ -71,6 +73,31 @@ class Image:
     entrypoint_words: int  # how much of the program the image supplies itself
     # What turns on its forward-compatibility libraries; None if it has none.
     compatibility_env: Mapping[str, str] | None = None
+    cpu_name: str | None = None  # the same release for a host with no GPU
+
+
+@dataclass(frozen=True)
+class StartScript:
+    """For an engine that must be given its model after it has started."""
+
+    text: str  # for sh, with the arm's `args` as its arguments
+    model: str  # the name that clients ask for
+    health: tuple[str, ...]  # a command that succeeds once the model is there
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeployRules:
+    """What `enginelab deploy` needs to know beyond the command."""
+
+    downloads: bool = False  # it heeds `ServerConfig.hub_revision`
+    api_key_flag: str | None = None  # where it reads no key from its environment
+    open_routes: str = "its health and metrics routes"  # that answer without the key
+    http_client: Literal["python3", "curl"] = "python3"  # that its image has
+    start_script: Callable[[ServerConfig], StartScript] | None = None
+    memory_option: str | None = None  # that holds `ServerConfig.memory_setting`
+    # Its flags and variables for the window, and for the sequences that run at once. An arm may set them.
+    context_options: tuple[str, ...] = ()
+    sequence_options: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +138,7 @@ class Engine:
     has_slots: bool = False  # it reserves a fixed cache for each sequence when it starts
     most_sequences: int = 1 << 24
     memory: MemoryRules = MemoryRules()
+    deploy: DeployRules = DeployRules()
     converts_dtype: bool = True  # otherwise it computes in the checkpoint's own
     single_gpu: bool = False
     # By model family. It is empty for an engine that needs none, since it reads the chat template.

@@ -1,17 +1,30 @@
 """llama.cpp's llama-server. Flags: tools/server/README.md."""
 
-from enginelab.engines.base import ANY, GGUF_TYPES, Command, Engine, Image, ServerConfig
+from pathlib import PurePosixPath
+from urllib.parse import quote
+
+from enginelab.engines.base import ANY, GGUF_TYPES, Command, DeployRules, Engine, Image, ServerConfig
 from enginelab.engines.parsers import OFF
 
 _SPECULATION = {"mtp": "draft-mtp", "eagle3": "draft-eagle3", "ngram": "ngram-simple"}
 _KV_DTYPES = {"q8_0": "q8_0", "q4_0": "q4_0", "int8": "q8_0", "bf16": "bf16", "f16": "f16", "fp8": "f8_e4m3"}
 
 
+def _model(config: ServerConfig) -> dict[str, str]:
+    if not config.hub_revision:
+        return {"-m": config.weights}
+    # `--hf-repo` takes no revision, so the file is named by its address, and kept under `-m`.
+    owner, repo, file = config.weights.split("/", 2)
+    kept = config.state_dir / f"{config.hub_revision[:12]}-{PurePosixPath(file).name}"
+    url = f"https://huggingface.co/{owner}/{repo}/resolve/{config.hub_revision}/{quote(file)}"
+    return {"-m": str(kept), "--model-url": url}
+
+
 def _command(config: ServerConfig) -> Command:
     arm, slots = config.arm, config.sequences
     kv_dtype = _KV_DTYPES.get(arm.kv_dtype or "")
     flags = {
-        "-m": config.weights,
+        **_model(config),
         "-a": config.model,
         "--host": config.host,
         "--port": config.port,
@@ -34,9 +47,9 @@ def _command(config: ServerConfig) -> Command:
         # It derives both parsers from the chat template, since `--jinja` is its default.
         "--skip-chat-parsing": config.parsers.tool == OFF,
         "--reasoning-format": config.parsers.reasoning,
-        "--repeat-penalty": 1,  # a GGUF file may carry its own
+        "--repeat-penalty": not config.own_sampling and 1,  # a GGUF file may carry its own
         "--metrics": True,
-        "--offline": True,
+        "--offline": not config.hub_revision,
     }
     notes = [f"llama.cpp has {slots} slots, so any more requests wait"] if config.users > slots else []
     if config.tp > 1:
@@ -52,6 +65,13 @@ ENGINE = Engine(
     color="#E69F00",
     program=("llama-server",),
     command=_command,
+    deploy=DeployRules(
+        downloads=True,
+        http_client="curl",
+        open_routes="its health route, its list of models and its web page",
+        context_options=("-c", "--ctx-size"),
+        sequence_options=("-np", "--parallel"),
+    ),
     force_length={"ignore_eos": True},  # which bans the end tokens
     variables=("LLAMA_", "GGML_"),
     settings={
@@ -71,7 +91,12 @@ ENGINE = Engine(
     reads_gguf=True,
     has_slots=True,
     most_sequences=256,
-    image=Image("ghcr.io/ggml-org/llama.cpp:server-cuda-b11960", cuda=12, entrypoint_words=1),
+    image=Image(
+        "ghcr.io/ggml-org/llama.cpp:server-cuda-b11960",
+        cuda=12,
+        entrypoint_words=1,
+        cpu_name="ghcr.io/ggml-org/llama.cpp:server-b11960",
+    ),
     port=8080,
     conda_specs=("llama.cpp ==9222 cpu*",),
     conda_download_mb=200,

@@ -1,6 +1,15 @@
 """LMDeploy. Flags: lmdeploy/cli/serve.py and cli/utils.py."""
 
-from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, MemoryRules, ServerConfig
+from enginelab.engines.base import (
+    ANY,
+    PREFILL_TOKENS,
+    Command,
+    DeployRules,
+    Engine,
+    Image,
+    MemoryRules,
+    ServerConfig,
+)
 from enginelab.engines.parsers import OFF, Parsers, flag_value
 
 _KV_DTYPES = {"fp8": "fp8", "fp8_e4m3": "fp8", "fp8_e5m2": "fp8_e5m2", "int8": "int8", "int4": "int4"}
@@ -55,7 +64,7 @@ def _command(config: ServerConfig) -> Command:
         "--speculative-num-draft-tokens": arm.speculation and arm.speculation.tokens,
         "--tool-call-parser": flag_value(config.parsers.tool),
         "--reasoning-parser": flag_value(config.parsers.reasoning),
-        "--generation-config": "lmdeploy",
+        "--generation-config": not config.own_sampling and "lmdeploy",
     }
     note = "LMDeploy runs its PyTorch backend, since TurboMind lacks a setting of this arm"
     return Command(flags, [config.weights], notes=[note] if pytorch else [])
@@ -67,6 +76,13 @@ ENGINE = Engine(
     color="#56B4E9",
     program=("lmdeploy", "serve", "api_server"),
     command=_command,
+    # It takes `--revision` and then ignores it, so it is not left to download the model.
+    deploy=DeployRules(
+        api_key_flag="--api-keys",
+        open_routes="its health route",
+        memory_option="--cache-max-entry-count",
+        context_options=("--session-len",),
+    ),
     memory=MemoryRules(setting_covers="free memory"),
     variables=("LMDEPLOY_", "TM_"),
     parsers=_PARSERS,

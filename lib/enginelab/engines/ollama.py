@@ -6,10 +6,21 @@ from pathlib import Path
 
 from enginelab.common import web
 from enginelab.common.errors import LaunchError
-from enginelab.engines.base import ANY, GGUF_TYPES, Command, Engine, Image, ServerConfig
+from enginelab.common.text import slug
+from enginelab.engines.base import (
+    ANY,
+    GGUF_TYPES,
+    Command,
+    DeployRules,
+    Engine,
+    Image,
+    ServerConfig,
+    StartScript,
+)
 
 _KV_DTYPES = {"q8_0": "q8_0", "q4_0": "q4_0", "int8": "q8_0", "f16": "f16"}
 _LOAD_TIMEOUT_S = 1800
+_IMAGE = "docker.io/ollama/ollama:0.32.15"
 
 
 def _name(config: ServerConfig) -> str:
@@ -53,12 +64,31 @@ def _load_model(url: str, config: ServerConfig) -> None:
     post("/api/generate", {"model": name, "stream": False})  # with no prompt, this only loads it
 
 
+def _start_script(config: ServerConfig) -> StartScript:
+    """Its image has no HTTP client but Ollama's own."""
+    name, modelfile = slug(Path(config.model).name), shlex.quote(str(config.state_dir / "Modelfile"))
+    lines = [
+        'ollama serve "$@" & server=$!',
+        "trap 'kill $server; wait $server' TERM INT",
+        "until ollama list >/dev/null 2>&1; do kill -0 $server || exit 1; sleep 1; done",
+        f"echo FROM {shlex.quote(config.weights)} > {modelfile}",
+        f"ollama create {name} -f {modelfile} || exit 1",
+        "wait $server",
+    ]
+    return StartScript("\n".join(lines) + "\n", name, ("ollama", "show", name))
+
+
 ENGINE = Engine(
     name="ollama",
     title="Ollama",
     color="#44AA99",
     program=("ollama", "serve"),
     command=_command,
+    deploy=DeployRules(
+        start_script=_start_script,
+        context_options=("OLLAMA_CONTEXT_LENGTH",),
+        sequence_options=("OLLAMA_NUM_PARALLEL",),
+    ),
     variables=("OLLAMA_", "GGML_"),
     settings={
         "gguf": ANY,
@@ -70,7 +100,7 @@ ENGINE = Engine(
     },
     reads_gguf=True,
     has_slots=True,
-    image=Image("docker.io/ollama/ollama:0.32.15", cuda=12, entrypoint_words=1),
+    image=Image(_IMAGE, cuda=12, entrypoint_words=1, cpu_name=_IMAGE),
     port=11434,
     conda_specs=("ollama ==0.24.0 cpu*",),
     conda_download_mb=25,

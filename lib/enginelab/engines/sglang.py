@@ -3,7 +3,16 @@
 import math
 from typing import Any
 
-from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, MemoryRules, ServerConfig
+from enginelab.engines.base import (
+    ANY,
+    PREFILL_TOKENS,
+    Command,
+    DeployRules,
+    Engine,
+    Image,
+    MemoryRules,
+    ServerConfig,
+)
 from enginelab.engines.parsers import Parsers, flag_value
 
 _GRAPH_LIMIT = "--cuda-graph-max-bs-decode"
@@ -54,6 +63,7 @@ def _command(config: ServerConfig) -> Command:
     arm = config.arm
     flags = {
         "--model-path": config.weights,
+        "--revision": config.hub_revision,
         "--served-model-name": config.model,
         "--host": config.host,
         "--port": config.port,
@@ -75,7 +85,7 @@ def _command(config: ServerConfig) -> Command:
         "--hicache-size": arm.kv_offload_gb and math.ceil(arm.kv_offload_gb / config.tp),  # for each rank
         "--tool-call-parser": flag_value(config.parsers.tool),
         "--reasoning-parser": flag_value(config.parsers.reasoning),
-        "--sampling-defaults": "openai",
+        "--sampling-defaults": not config.own_sampling and "openai",
         "--enable-cache-report": True,
         "--enable-metrics": True,
     }
@@ -95,6 +105,12 @@ ENGINE = Engine(
     color="#D55E00",
     program=("python3", "-m", "sglang.launch_server"),
     command=_command,
+    deploy=DeployRules(
+        downloads=True,
+        api_key_flag="--api-key",
+        memory_option="--mem-fraction-static",
+        context_options=("--context-length",),
+    ),
     # mem_cache/kv_cache_configurator.py: three states a request, and two more for the overlap scheduler.
     memory=MemoryRules(
         setting_covers="weights and cache", states_a_request=5, pools_states=True, follows_checkpoint=True

@@ -4,7 +4,16 @@ import hashlib
 import json
 from typing import Any
 
-from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, MemoryRules, ServerConfig
+from enginelab.engines.base import (
+    ANY,
+    PREFILL_TOKENS,
+    Command,
+    DeployRules,
+    Engine,
+    Image,
+    MemoryRules,
+    ServerConfig,
+)
 from enginelab.engines.parsers import OFF, Parsers, flag_value
 
 # Names: serve/tool_parser and llmapi/reasoning_parser.py, without those that came after the pinned release.
@@ -87,6 +96,7 @@ ENGINE = Engine(
     color="#117733",
     program=("trtllm-serve", "serve"),
     command=_command,
+    deploy=DeployRules(memory_option="free_gpu_memory_fraction", context_options=("--max_seq_len",)),
     memory=MemoryRules(setting_covers="free memory", follows_checkpoint=True),
     converts_dtype=False,  # its PyTorch backend ignores the option
     variables=("TLLM_", "TRTLLM_"),

@@ -1,6 +1,15 @@
 """Text Generation Inference. Flags: launcher/src/main.rs."""
 
-from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, MemoryRules, ServerConfig
+from enginelab.engines.base import (
+    ANY,
+    PREFILL_TOKENS,
+    Command,
+    DeployRules,
+    Engine,
+    Image,
+    MemoryRules,
+    ServerConfig,
+)
 
 _KV_DTYPES = {"fp8": "fp8_e4m3fn", "fp8_e4m3": "fp8_e4m3fn", "fp8_e5m2": "fp8_e5m2"}
 
@@ -18,6 +27,7 @@ def _command(config: ServerConfig) -> Command:
         notes.append(f"TGI takes no dtype beside a quantization, so it does not compute in {arm.dtype}")
     flags = {
         "--model-id": config.weights,
+        "--revision": config.hub_revision,
         "--hostname": config.host,
         "--port": config.port,
         "--dtype": not quantized and (arm.dtype or config.checkpoint_dtype),  # or Llama loads as float16
@@ -45,6 +55,13 @@ ENGINE = Engine(
     color="#CC79A7",
     program=("text-generation-launcher",),
     command=_command,
+    deploy=DeployRules(
+        downloads=True,
+        http_client="curl",
+        open_routes="its health, info and metrics routes",
+        memory_option="--cuda-memory-fraction",
+        context_options=("--max-total-tokens", "--max-input-tokens", "MAX_TOTAL_TOKENS", "MAX_INPUT_TOKENS"),
+    ),
     memory=MemoryRules(setting_scale=0.9),  # TGI_WIGGLE_ROOM
     variables=(
         "ATTENTION",

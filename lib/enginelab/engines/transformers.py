@@ -2,7 +2,7 @@
 
 import math
 
-from enginelab.engines.base import ANY, Command, Engine, ServerConfig
+from enginelab.engines.base import ANY, Command, DeployRules, Engine, ServerConfig
 
 _BLOCK_TOKENS = 32
 
@@ -32,6 +32,7 @@ ENGINE = Engine(
     color="#882255",
     program=("transformers", "serve"),
     command=_command,
+    deploy=DeployRules(context_options=("--cb-num-blocks",)),
     variables=("TRANSFORMERS_",),
     settings={"dtype": ANY},
     single_gpu=True,

@@ -2,7 +2,16 @@
 
 import json
 
-from enginelab.engines.base import ANY, PREFILL_TOKENS, Command, Engine, Image, MemoryRules, ServerConfig
+from enginelab.engines.base import (
+    ANY,
+    PREFILL_TOKENS,
+    Command,
+    DeployRules,
+    Engine,
+    Image,
+    MemoryRules,
+    ServerConfig,
+)
 from enginelab.engines.parsers import Parsers, flag_value
 
 _LMCACHE = {"kv_connector": "LMCacheConnectorV1", "kv_role": "kv_both"}
@@ -40,8 +49,11 @@ def _command(config: ServerConfig) -> Command:
     if arm.speculation:
         speculation = {"method": arm.speculation.method, "num_speculative_tokens": arm.speculation.tokens}
         speculation |= {"model": config.draft_weights} if config.draft_weights else {}
+        if arm.speculation.method == "mtp" and config.hub_revision:  # its layers are loaded apart
+            speculation["revision"] = config.hub_revision
     lmcache = arm.kv_offload_backend == "lmcache"
     flags = {
+        "--revision": config.hub_revision,
         "--served-model-name": config.model,
         "--host": config.host,
         "--port": config.port,
@@ -63,7 +75,7 @@ def _command(config: ServerConfig) -> Command:
         "--enable-auto-tool-choice": bool(flag_value(config.parsers.tool)),
         "--tool-call-parser": flag_value(config.parsers.tool),
         "--reasoning-parser": flag_value(config.parsers.reasoning),
-        "--generation-config": "vllm",
+        "--generation-config": not config.own_sampling and "vllm",
         "--enable-prompt-tokens-details": True,
     }
     env = {
@@ -82,6 +94,12 @@ ENGINE = Engine(
     color="#0072B2",
     program=("vllm", "serve"),
     command=_command,
+    deploy=DeployRules(
+        downloads=True,
+        open_routes="some routes outside /v1, of which /invocations generates text",
+        memory_option="--gpu-memory-utilization",
+        context_options=("--max-model-len",),
+    ),
     memory=MemoryRules(states_a_request=2, follows_checkpoint=True, offloads_to_shm=True),
     variables=("VLLM_",),
     parsers=_PARSERS,

@@ -117,6 +117,11 @@ def parser_notes(engine: Engine, arm: Arm, parsers: Parsers) -> list[str]:
     ]
 
 
+def admitted(study: Study) -> int:
+    """Twice the users, since one's next request can arrive before its last is released."""
+    return 16_384 if study.request_rate else max(512, 2 * most_users(study))
+
+
 def refuse_address_flags(name: str, arm: Arm) -> None:
     if taken := flag_names(arm.args) & _ADDRESS_FLAGS:
         raise InputError(f"arms.{name}: enginelab chooses the address, so remove {taken.pop()} from `args`")
@@ -170,8 +175,7 @@ def _server_config(
         state_dir=state_dir(setup),
         gpu_count=len(setup.gpus),
         sequences=memory.sequences,
-        # Twice the users, since one's next request can arrive before its last is released.
-        admitted=16_384 if study.request_rate else max(512, 2 * users),
+        admitted=admitted(study),
         context=context,
         longest_tokens=longest,
         users=users,

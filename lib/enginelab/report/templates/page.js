@@ -90,7 +90,11 @@ for (const form of document.querySelectorAll(".ask form")) {
     const answer = all("input[type=number]:invalid").length ? { headline: "A limit or a price must be a number, and not below zero." }
       : (data.searches ? searchAnswer : sweepAnswer)(data, asked);
     const arms = (answer.arms ?? []).map((arm) => data.arms[arm]).filter((arm) => arm.command);
-    answer.command = arms.map((arm) => (arms.length > 1 ? `# ${arm.name}\n` : "") + arm.command).join("\n\n");
+    const listed = (key) => arms.filter((arm) => arm[key]).map((arm) => (arms.length > 1 ? `# ${arm.name}\n` : "") + arm[key]).join("\n\n");
+    answer.deploy = listed("deploy");
+    answer.command = listed("command");
+    answer.deployLabel = answer.deploy && "To serve users with it:";
+    answer.commandLabel = answer.command && "The measured command, which is not set up for users:";
     for (const part of all("[data-part]")) part.hidden = !(part.textContent = answer[part.dataset.part] ?? "");
   };
   form.addEventListener("input", update);

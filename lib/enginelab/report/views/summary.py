@@ -14,11 +14,14 @@ from enginelab.analysis.kinds import decide
 from enginelab.analysis.results import Results
 from enginelab.analysis.wording import terms
 from enginelab.common.text import count, join
+from enginelab.deploy.choice import deploy_command
 from enginelab.report import markup
 from enginelab.report.markup import Html
 from enginelab.report.view import View
 from enginelab.report.views.tables import without_blanks
 from enginelab.study.point import Point
+
+_FOR_MEASURING = "It is set up for the benchmark's lengths and this host's paths, and not for users."
 
 
 def about(run: Results) -> str:
@@ -51,7 +54,13 @@ def opening(run: Results, found: Answer) -> Html:
         parts += [markup.heading("Before you rely on it"), markup.bullets(caveats)]
     for name in found.arms:
         if command := run.arms[name].latest.command:
-            parts.append(markup.folded(f"The command that launches {name}", markup.code(command)))
+            if deploying := deploy_command(run, name):
+                parts += [
+                    markup.paragraph(f"To serve users with {name}, give `deploy` this run's folder:"),
+                    markup.code(deploying),
+                ]
+            measured = markup.note(_FOR_MEASURING) + markup.code(command)
+            parts.append(markup.folded(f"The measured command of {name}", measured))
         elif url := run.arms[name].settings.url:
             parts.append(markup.note(f"{name} was already running, at {url}."))
     return markup.joined([*parts, _controls(run, found)])
@@ -59,11 +68,15 @@ def opening(run: Results, found: Answer) -> Html:
 
 def _controls(run: Results, found: Answer) -> Html:
     try:
-        return markup.controls(data) if (data := choices(run, found)) else Html()
+        data = choices(run, found)
     except TooManyAnswersError:
         return markup.note(
             "This run is too large for the page's controls. In Python, `select` part of it first."
         )
+    if not data:
+        return Html()
+    arms = [arm | {"deploy": deploy_command(run, arm["name"]) or ""} for arm in data["arms"]]
+    return markup.controls(data | {"arms": arms})
 
 
 def differences(run: Results) -> View:

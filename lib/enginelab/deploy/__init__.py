@@ -1,0 +1,1 @@
+"""From a measured arm to a compose file that serves users on another host."""

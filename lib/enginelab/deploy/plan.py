@@ -1,0 +1,161 @@
+"""Work out the server that an arm becomes, and each way in which it differs from what was measured."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from enginelab.analysis.arms import ArmRecord
+from enginelab.analysis.results import Results
+from enginelab.common.errors import InputError
+from enginelab.common.text import join
+from enginelab.deploy import choice, models, options, service
+from enginelab.deploy.image import choose_image
+from enginelab.deploy.window import Window, choose_window
+from enginelab.engines.base import Command, Engine, ServerConfig
+from enginelab.serving import command, model_files
+from enginelab.study.arm import Arm
+
+
+@dataclass(frozen=True)
+class DeployPlan:
+    title: str
+    model: str  # the name that clients ask for
+    checks_key: bool
+    compose: dict[str, Any]
+    option_files: dict[str, str]  # to write beside the compose file, by name
+    sources: list[models.ModelSource]
+    steps: list[str]  # to take before the first start
+    differences: list[str]
+    warnings: list[str]
+
+
+def plan_deployment(run: Results, name: str, context: int | None = None) -> DeployPlan:
+    if why := choice.obstacle(run, name):
+        raise InputError(why)
+    record = run.arms[name]
+    arm = Arm.parse(run.manifest.arms[name])
+    engine, launch = arm.engine_spec, record.latest
+    assert engine is not None
+    window, container = choose_window(record, arm, engine, context), choose_image(record, arm, engine)
+    sources = [models.main_model(arm, engine, launch)]
+    if arm.speculation and (draft := arm.speculation.model):
+        sources.append(models.in_folder(draft, run.manifest.revisions.get(draft)))
+    config = _server_config(run, record, window, sources, container.gpu_count)
+    ours = command.engine_command(engine, window.arm, config)
+    for flag in ours.optional_flags:  # which the measured release may have lacked
+        if flag not in (launch.command or ""):
+            ours.flags.pop(flag, None)
+    own = options.own_options(window.arm, launch)
+    script = engine.deploy.start_script(config) if engine.deploy.start_script else None
+    differences = [
+        *container.differences,
+        *window.differences,
+        *_changed_flags(engine, window.arm, config, ours, launch.command or ""),
+        *_request_differences(arm, config, launch.revision),
+        *own.differences,
+        *service.DIFFERENCES,
+    ]
+    warnings = [
+        *choice.ranking_warnings(run, name),
+        service.key_warning(engine),
+        *(f"{note}." for note in command.parser_notes(engine, arm, config.parsers)),
+        *window.warnings,
+        *container.warnings,
+    ]
+    if not all(source.is_pinned for source in sources):
+        warnings.append("The run does not hold the model's revision, so the newest one is taken.")
+    hardware = f", measured on {record.hardware}" if record.hardware else ""
+    return DeployPlan(
+        title=f"The arm {name} of the run {run.title}{hardware}.",
+        model=script.model if script else engine.served_name(config),
+        checks_key=service.checks_key(engine),
+        compose=service.compose(engine, config, ours, own, container.image, script),
+        option_files={path.name: text for path, text in ours.files.items()},
+        sources=sources,
+        steps=[*(source.step for source in sources if source.step), *own.steps],
+        differences=differences,
+        warnings=warnings,
+    )
+
+
+def _server_config(
+    run: Results, record: ArmRecord, window: Window, sources: list[models.ModelSource], gpu_count: int
+) -> ServerConfig:
+    arm, launch, (weights, *drafts) = window.arm, record.latest, sources
+    engine, model, config = arm.engine_spec, arm.model or "", launch.config
+    assert engine is not None
+    is_path = model.startswith(("/", ".", "~"))
+    return ServerConfig(
+        arm=arm,
+        model=Path(model).name if is_path else model,
+        weights=weights.weights,
+        draft_weights=drafts[0].weights if drafts else None,
+        quantized=bool(model_files.quantization_of(config)) if config else model_files.looks_quantized(model),
+        checkpoint_dtype=model_files.dtype_of(config or {}),
+        host="0.0.0.0",
+        port=engine.port,
+        state_dir=service.STATE,
+        gpu_count=gpu_count,
+        sequences=window.sequences,
+        admitted=command.admitted(run.study),
+        context=window.tokens,
+        longest_tokens=window.tokens,
+        users=window.sequences,
+        has_images=bool(run.study.images) or bool(run.requests["images"].gt(0).any()),
+        has_sessions=run.study.has_sessions,
+        memory_setting=_memory_setting(engine, launch.command or "") or arm.memory_share,
+        pooled_states=window.sequences * engine.memory.states_a_request
+        if launch.memory and launch.memory.pooled_states
+        else 0,
+        equal_memory=bool(launch.equal_memory),
+        parsers=command.choose_parsers(engine, arm, config, by_family=True),
+        own_sampling=True,
+        hub_revision=weights.hub_revision,
+    )
+
+
+def _memory_setting(engine: Engine, measured_command: str) -> float | None:
+    """It was worked out from the real card and files, and only the command holds it."""
+    option = engine.deploy.memory_option
+    found = option and re.search(rf'{option}(?:":)? (\d*\.?\d+)', measured_command)
+    return float(found[1]) if found else None
+
+
+def _changed_flags(engine: Engine, arm: Arm, config: ServerConfig, ours: Command, measured: str) -> list[str]:
+    def flags(**changes: Any) -> dict[str, Any]:
+        return command.engine_command(engine, arm, replace(config, **changes)).flags
+
+    def typed(chosen: dict[str, Any]) -> str:
+        return f"`{' '.join(command.arguments(Command(chosen)))}`"
+
+    lines, words = [], measured.split()
+    unparsed = flags(parsers=command.choose_parsers(engine, arm, None, by_family=False))
+    if added := {flag: ours.flags[flag] for flag in ours.flags if flag not in (*unparsed, *words)}:
+        lines.append(f"It parses this model's replies with {typed(added)}, which was not measured.")
+    overrides = {flag: value for flag, value in flags(own_sampling=False).items() if flag not in flags()}
+    sampling = "Requests were measured with greedy sampling. Now the"
+    if overrides:
+        lines.append(
+            f"{sampling} model's own defaults apply, if it has any, since {typed(overrides)} is left out."
+        )
+    else:
+        lines.append(f"{sampling} engine's defaults for this model apply, unless a request sets its own.")
+    # Whatever else follows the window, such as TGI's prefill budget.
+    for flag, value in ours.flags.items():
+        was = re.search(rf" {flag} (\d+)(?!\S)", measured)
+        follows = flags(longest_tokens=1).get(flag) != value and flag not in engine.deploy.context_options
+        if follows and was and was[1] != str(value):
+            lines.append(f"To suit the window, `{flag}` is {value}, where {was[1]} was measured.")
+    return lines
+
+
+def _request_differences(arm: Arm, config: ServerConfig, revision: str | None) -> list[str]:
+    lines = []
+    if config.hub_revision and revision:
+        lines.append(
+            f"The engine downloads the model on its first start, at the measured revision {revision}."
+        )
+    if sent := [f"`{key}`" for key in ("extra_body", "headers") if getattr(arm, key)]:
+        lines.append(f"The measured requests carried the study's {join(sent)}. Clients must send their own.")
+    return lines

@@ -1,0 +1,126 @@
+"""The context window of a deployed server, held against the model's limit and the GPU's memory."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from enginelab import sizing
+from enginelab.analysis.arms import ArmRecord
+from enginelab.common.errors import InputError
+from enginelab.common.text import count
+from enginelab.deploy import options
+from enginelab.engines.base import Engine
+from enginelab.serving.weights.config import known_config
+from enginelab.study.arm import Arm
+
+_ROOMY_TOKENS = 32_768  # the default, where arithmetic says that it fits
+_USUAL_TOKENS = 8192  # the default otherwise
+_SAFE_TOKENS = 4096  # the default for a model whose limit is unknown
+_SLOT_STEP_TOKENS = 256
+
+
+@dataclass(frozen=True)
+class Window:
+    tokens: int
+    sequences: int
+    arm: Arm  # without whatever options of its own `--context` has replaced
+    differences: list[str]
+    warnings: list[str]
+
+
+def choose_window(record: ArmRecord, arm: Arm, engine: Engine, asked: int | None) -> Window:
+    launch, rules = record.latest, engine.deploy
+    own_sequences = options.value_of(arm, rules.sequence_options) or ""
+    sequences = (
+        int(own_sequences) if own_sequences.isdecimal() else launch.sequences or arm.max_sequences or 1
+    )
+    measured = (launch.slot_tokens if engine.has_slots else arm.context) or launch.slot_tokens or 0
+    own = options.value_of(arm, rules.context_options)
+    if own and asked is None:
+        kept = f"The arm's own options set the window, to {own}. `--context` replaces them."
+        return Window(measured or _SAFE_TOKENS, sequences, arm, [], [kept])
+
+    limit = _model_limit(launch.config or known_config(arm.model or "") or {})
+    # What was measured is known to work, as it may beyond the config's limit with RoPE scaling in `args`.
+    limit = limit and max(limit, arm.context or 0)
+    if asked and limit and asked > limit:
+        raise InputError(f"--context {asked} is over the model's own limit of {limit:,} tokens")
+    deployment = _deployment(record, arm)
+    tokens = asked or _default(arm, measured, limit, deployment, sequences if engine.has_slots else 1)
+    if engine.has_slots:
+        tokens += -tokens % _SLOT_STEP_TOKENS
+    running, warnings = sequences, list[str]()
+    if deployment and tokens > measured:
+        if why := sizing.why_not_fit(deployment, tokens):
+            raise InputError(f"a window of {tokens:,} tokens does not fit: {why}; give a smaller `--context`")
+        running, warnings = _sequences_that_fit(deployment, engine, tokens, sequences)
+    elif tokens > measured:
+        unknown = "the GPU or the model is unknown" if record.gpu_count else "no GPU was measured"
+        warnings.append(f"The window was not checked against memory, since {unknown}.")
+    if not limit and tokens > measured:
+        warnings.append(
+            "The run does not hold the model's own limit, so the window was not checked against it."
+        )
+
+    differences = []
+    if own:
+        arm = options.without(arm, rules.context_options)
+        differences.append(f"The window is {tokens:,} tokens, in place of the arm's own option of {own}.")
+    elif tokens != measured:
+        was = f", where {measured:,} were measured" if measured else ""
+        differences.append(f"The window is {tokens:,} tokens{was}. `--context` sets it.")
+    if running < sequences:
+        arm = options.without(arm, rules.sequence_options)
+        differences.append(
+            f"It has {count(running, 'slot')}, where {sequences:,} were measured, since no more of this "
+            "window fit in the GPU's memory. Further requests wait."
+        )
+    return Window(tokens, running, arm, differences, warnings)
+
+
+def _model_limit(config: Mapping[str, Any]) -> int | None:
+    keys = {**config, **(config.get("text_config") or {})}
+    limit, scaling = keys.get("max_position_embeddings"), keys.get("rope_scaling") or {}
+    if not isinstance(limit, int):
+        return None
+    if (scaling.get("rope_type") or scaling.get("type")) == "yarn":
+        original = scaling.get("original_max_position_embeddings") or limit
+        return max(limit, int(original * scaling.get("factor", 1)))
+    return limit
+
+
+def _deployment(record: ArmRecord, arm: Arm) -> sizing.Deployment | None:
+    config = record.latest.config or known_config(arm.model or "")
+    return replace(record, launches=[record.latest.model_copy(update={"config": config})]).deployment()
+
+
+def _default(
+    arm: Arm, measured: int, limit: int | None, deployment: sizing.Deployment | None, reserved: int
+) -> int:
+    """Never less than was measured. `reserved` sequences must fit at once."""
+    if not limit:
+        return max(measured, arm.context or 0, _SAFE_TOKENS)
+    tokens = min(limit, max(arm.context or 0, _ROOMY_TOKENS if deployment else _USUAL_TOKENS))
+    while deployment and tokens > measured:
+        # Below the usual window, fewer slots serve users better than a shorter one does.
+        fitting = sizing.fit(deployment, tokens).sequences
+        if fitting.low >= reserved or (tokens <= _USUAL_TOKENS and fitting.likely):
+            break
+        tokens //= 2
+    return max(measured, tokens, 1)
+
+
+def _sequences_that_fit(
+    deployment: sizing.Deployment, engine: Engine, tokens: int, sequences: int
+) -> tuple[int, list[str]]:
+    """The sequences that the engine is given, with any warning."""
+    fitting = sizing.fit(deployment, tokens).sequences
+    running = max(1, min(sequences, fitting.low)) if engine.has_slots else sequences
+    if not fitting.low:
+        return running, [
+            f"A window of {tokens:,} tokens barely fits in the GPU's memory, so it may not start."
+        ]
+    if fitting.likely < running:
+        held = count(fitting.likely, "sequence")
+        return running, [f"The cache holds about {held} of the full window. Beyond that, requests wait."]
+    return running, []
