@@ -93,3 +93,17 @@ def test_sessions_fall_off_llamacpps_cache(out):
     assert held["cached_share"] > 0.9 * held["ideal_cached_share"]
     assert over["cached_share"] < 0.7 * over["ideal_cached_share"]
     assert not {"warm_cache", "prompt_mismatch", "failed_requests"} & set(run.checks["flag"])
+
+
+def test_divergence_between_real_engines(out):
+    arms = {
+        "q8": {"engine": "llama.cpp"},
+        "q4": {"engine": "llama.cpp", "quantization": "q4_0"},
+        "ollama": {"engine": "ollama"},
+        "transformers": {"engine": "transformers", "dtype": "float32"},
+    }
+    quality = {"reference": "q8", "checks": ["divergence"], "positions": 160}
+    keys = {"model": MODEL, "runtime": "conda", "input_tokens": 8, "output_tokens": 2, "requests": 2}
+    found = measure(study(out, arms, concurrency=2, quality=quality, **keys)).quality.query("metric == 'kl'")
+    assert list(found["outcome"]) == ["passes", "fails", "passes", "unknown"]
+    assert found["samples"].iloc[:3].min() > 120

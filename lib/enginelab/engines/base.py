@@ -40,6 +40,7 @@ class ServerConfig:
     pooled_states: int  # for a hybrid model, where the engine keeps them in a fixed pool
     equal_memory: bool  # False for an arm that resumes with the first release's defaults
     parsers: Parsers
+    gives_logprobs: bool = False  # for the divergence check
     own_sampling: bool = False  # the model's sampling defaults apply, as they never do while measuring
     hub_revision: str | None = None  # if given, `weights` is a name on the Hub, which the engine downloads
 

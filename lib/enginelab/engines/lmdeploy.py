@@ -62,6 +62,7 @@ def _command(config: ServerConfig) -> Command:
         "--speculative-algorithm": _algorithm(config),
         "--speculative-draft-model": config.draft_weights,
         "--speculative-num-draft-tokens": arm.speculation and arm.speculation.tokens,
+        "--logprobs-mode": pytorch and config.gives_logprobs and "raw_logprobs",
         "--tool-call-parser": flag_value(config.parsers.tool),
         "--reasoning-parser": flag_value(config.parsers.reasoning),
         "--generation-config": not config.own_sampling and "lmdeploy",

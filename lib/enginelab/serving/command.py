@@ -185,6 +185,7 @@ def _server_config(
         # The engine adds the states for speculation by itself.
         pooled_states=memory.sequences * setup.engine.memory.states_a_request if pooled else 0,
         equal_memory=not setup.earlier,
+        gives_logprobs="divergence" in study.quality_checks,
         parsers=choose_parsers(
             setup.engine, arm, files.config, by_family="tool_calls" in study.quality_checks
         ),
