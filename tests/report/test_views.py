@@ -14,6 +14,7 @@ from made_up import sweep
 
 RUN_OF = dict.fromkeys(("plan", "capacity", "cache_cliff"), "example-capacity")
 RUN_OF |= dict.fromkeys(("grid_table", "heat_maps", "speedups"), "example-decode")
+RUN_OF["quality"] = "example-quantization"
 TABLES = {
     "answer",
     "capacity",

@@ -15,7 +15,7 @@ from enginelab.store.directory import RunDirectory
 from enginelab.study.files import load_study
 from enginelab.workloads.sources import Sources
 from enginelab.workloads.workload import Workload
-from helpers import cli, measure, processes_naming
+from helpers import MODEL, cli, measure, processes_naming, study
 
 pytestmark = pytest.mark.engine
 
