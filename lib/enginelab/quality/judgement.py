@@ -57,7 +57,7 @@ def judge(quality: Quality, arm: str, results: Results) -> list[QualityFinding]:
 
 def why_it_fails(findings: Iterable[QualityFinding]) -> str | None:
     """A phrase that follows the arm's name, or None if it fails no check."""
-    return "; and ".join(dict.fromkeys(each.reason for each in findings if each.outcome == FAILS)) or None
+    return ". It also ".join(dict.fromkeys(each.reason for each in findings if each.outcome == FAILS)) or None
 
 
 def why_reference_cannot(result: CheckResult | None) -> str | None:
@@ -194,5 +194,7 @@ def _tasks(quality: Quality, arm: str, check: str, results: Results) -> list[Qua
     reason = f"{what} {right} of {len(graded)} {things}, against the reference's {right_there}"
     if by_chance > 0.05:
         return [replace(finding, outcome=UNKNOWN, reason=f"it {reason}, which may be chance")]
+    if check == "needles" and commonest != "a refusal":
+        return [replace(finding, outcome=FAILS, reason=reason)]
     quoted = f" ({own.error})" if commonest == "a refusal" and own.error else ""
     return [replace(finding, outcome=FAILS, reason=f"{reason}, and most often gives {commonest}{quoted}")]
