@@ -5,7 +5,7 @@ import shlex
 from pathlib import PurePath
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
 from enginelab.common.text import strip_controls
 
@@ -98,4 +98,5 @@ Words = Annotated[list[Text], BeforeValidator(_words)]
 Counts = Annotated[list[Count], BeforeValidator(_listed), AfterValidator(_distinct)]
 Amounts = Annotated[list[Amount], BeforeValidator(_listed), AfterValidator(_distinct)]
 Indexes = Annotated[list[Whole], BeforeValidator(_listed), AfterValidator(_distinct)]
+Values = Annotated[list[JsonValue], BeforeValidator(_listed)]
 WordList = Annotated[list[Word], BeforeValidator(_listed), AfterValidator(_distinct)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from enginelab.engines.knobs import Knob, Workplace
 from enginelab.engines.parsers import Parsers
 from enginelab.engines.settings import LaunchSettings
 
@@ -151,6 +152,7 @@ class Engine:
     served_name: Callable[[ServerConfig], str] = lambda config: config.model
     force_length: Mapping[str, Any] = field(default_factory=FORCE_LENGTH.copy)
     logprob_routes: tuple[str, ...] = ("completions",)  # of quality/logprobs.py, in the order to try
+    knobs: Callable[[Workplace], list[Knob]] = lambda _: []  # what the tuner tries, the most promising first
     ready_path: str = "/health"
     version_at: tuple[str, str] | None = None  # a route, and the key in its JSON
     load_model: Callable[[str, ServerConfig], None] | None = None  # called with the URL once it answers

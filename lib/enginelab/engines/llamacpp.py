@@ -4,6 +4,15 @@ from pathlib import PurePosixPath
 from urllib.parse import quote
 
 from enginelab.engines.base import ANY, GGUF_TYPES, Command, DeployRules, Engine, Image, ServerConfig
+from enginelab.engines.knobs import (
+    TPOT,
+    TTFT,
+    Knob,
+    Workplace,
+    kv_dtype_knob,
+    sequences_knob,
+    thread_counts,
+)
 from enginelab.engines.parsers import OFF
 
 _SPECULATION = {"mtp": "draft-mtp", "eagle3": "draft-eagle3", "ngram": "ngram-simple"}
@@ -59,12 +68,25 @@ def _command(config: ServerConfig) -> Command:
     return Command(flags, notes=notes)
 
 
+def _knobs(place: Workplace) -> list[Knob]:
+    return [
+        Knob("--flash-attn", ("off",)),  # `auto` turns it on wherever it can
+        Knob("--ubatch-size", (2048, 1024, 128) if place.on_gpu else (128, 32), 512, (TTFT,), (TPOT,)),
+        sequences_knob(place),
+        Knob("--kv-unified", (True,)),
+        Knob("--threads", () if place.on_gpu else thread_counts(place)),
+        Knob("--batch-size", (512,) if place.on_gpu else (64,), 2048, (TTFT,), (TPOT,)),
+        kv_dtype_knob("q8_0"),
+    ]
+
+
 ENGINE = Engine(
     name="llama.cpp",
     aliases=("llamacpp", "llama-cpp"),
     color="#E69F00",
     program=("llama-server",),
     command=_command,
+    knobs=_knobs,
     deploy=DeployRules(
         downloads=True,
         http_client="curl",

@@ -10,6 +10,7 @@ from enginelab.engines.base import (
     MemoryRules,
     ServerConfig,
 )
+from enginelab.engines.knobs import CACHE, Knob, Workplace, kv_dtype_knob, sequences_knob, step_knob
 from enginelab.engines.parsers import OFF, Parsers, flag_value
 
 _KV_DTYPES = {"fp8": "fp8", "fp8_e4m3": "fp8", "fp8_e5m2": "fp8_e5m2", "int8": "int8", "int4": "int4"}
@@ -71,12 +72,23 @@ def _command(config: ServerConfig) -> Command:
     return Command(flags, [config.weights], notes=[note] if pytorch else [])
 
 
+def _knobs(place: Workplace) -> list[Knob]:
+    return [
+        step_knob("--max-prefill-token-num", PREFILL_TOKENS),
+        Knob("memory_share", (0.95,), more_helps=(CACHE,)),
+        sequences_knob(place),
+        kv_dtype_knob("int8", "int4"),
+        Knob("--backend", ("pytorch",)),
+    ]
+
+
 ENGINE = Engine(
     name="lmdeploy",
     title="LMDeploy",
     color="#56B4E9",
     program=("lmdeploy", "serve", "api_server"),
     command=_command,
+    knobs=_knobs,
     # It takes `--revision` and then ignores it, so it is not left to download the model.
     deploy=DeployRules(
         api_key_flag="--api-keys",

@@ -17,6 +17,15 @@ from enginelab.engines.base import (
     ServerConfig,
     StartScript,
 )
+from enginelab.engines.knobs import (
+    TPOT,
+    TTFT,
+    Knob,
+    Workplace,
+    kv_dtype_knob,
+    sequences_knob,
+    thread_counts,
+)
 
 _KV_DTYPES = {"q8_0": "q8_0", "q4_0": "q4_0", "int8": "q8_0", "f16": "f16"}
 _LOAD_TIMEOUT_S = 1800
@@ -78,12 +87,29 @@ def _start_script(config: ServerConfig) -> StartScript:
     return StartScript("\n".join(lines) + "\n", name, ("ollama", "show", name))
 
 
+def _knobs(place: Workplace) -> list[Knob]:
+    return [
+        Knob("OLLAMA_FLASH_ATTENTION", (1, 0)),  # its default depends on the model
+        Knob(
+            "extra_body.options.num_batch",
+            (2048, 1024, 128) if place.on_gpu else (128, 32),
+            512,
+            (TTFT,),
+            (TPOT,),
+        ),
+        sequences_knob(place),
+        Knob("extra_body.options.num_thread", () if place.on_gpu else thread_counts(place)),
+        kv_dtype_knob("q8_0"),
+    ]
+
+
 ENGINE = Engine(
     name="ollama",
     title="Ollama",
     color="#44AA99",
     program=("ollama", "serve"),
     command=_command,
+    knobs=_knobs,
     deploy=DeployRules(
         start_script=_start_script,
         context_options=("OLLAMA_CONTEXT_LENGTH",),

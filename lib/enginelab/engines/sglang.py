@@ -13,6 +13,17 @@ from enginelab.engines.base import (
     MemoryRules,
     ServerConfig,
 )
+from enginelab.engines.knobs import (
+    CACHE,
+    QUEUE,
+    TPOT,
+    TTFT,
+    Knob,
+    Workplace,
+    kv_dtype_knob,
+    sequences_knob,
+    step_knob,
+)
 from enginelab.engines.parsers import Parsers, flag_value
 
 _GRAPH_LIMIT = "--cuda-graph-max-bs-decode"
@@ -99,12 +110,26 @@ def _command(config: ServerConfig) -> Command:
     return command
 
 
+def _knobs(place: Workplace) -> list[Knob]:
+    return [
+        step_knob("--chunked-prefill-size", PREFILL_TOKENS),
+        Knob("memory_share", (0.9,), more_helps=(CACHE,)),
+        Knob("--enable-mixed-chunk", (True,), more_helps=(TPOT,)),
+        Knob("--schedule-conservativeness", (0.3, 1.3), 1, (CACHE,), (QUEUE, TTFT)),
+        sequences_knob(place),
+        kv_dtype_knob("fp8"),
+        Knob("--attention-backend", ("flashinfer",)),
+        Knob("--schedule-policy", ("lpm",)),
+    ]
+
+
 ENGINE = Engine(
     name="sglang",
     title="SGLang",
     color="#D55E00",
     program=("python3", "-m", "sglang.launch_server"),
     command=_command,
+    knobs=_knobs,
     deploy=DeployRules(
         downloads=True,
         api_key_flag="--api-key",

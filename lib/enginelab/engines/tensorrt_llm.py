@@ -14,6 +14,15 @@ from enginelab.engines.base import (
     MemoryRules,
     ServerConfig,
 )
+from enginelab.engines.knobs import (
+    CACHE,
+    TPOT,
+    Knob,
+    Workplace,
+    kv_dtype_knob,
+    sequences_knob,
+    step_knob,
+)
 from enginelab.engines.parsers import OFF, Parsers, flag_value
 
 # Names: serve/tool_parser and llmapi/reasoning_parser.py, without those that came after the pinned release.
@@ -89,6 +98,16 @@ def _command(config: ServerConfig) -> Command:
     return command
 
 
+def _knobs(place: Workplace) -> list[Knob]:
+    return [
+        step_knob("--max_num_tokens", PREFILL_TOKENS),
+        Knob("memory_share", (0.94,), more_helps=(CACHE,)),
+        sequences_knob(place),
+        kv_dtype_knob("fp8"),
+        Knob("--num_postprocess_workers", (4, 8), 0, (TPOT,)),
+    ]
+
+
 ENGINE = Engine(
     name="tensorrt-llm",
     title="TensorRT-LLM",
@@ -96,6 +115,7 @@ ENGINE = Engine(
     color="#117733",
     program=("trtllm-serve", "serve"),
     command=_command,
+    knobs=_knobs,
     deploy=DeployRules(memory_option="free_gpu_memory_fraction", context_options=("--max_seq_len",)),
     memory=MemoryRules(setting_covers="free memory", follows_checkpoint=True),
     converts_dtype=False,  # its PyTorch backend ignores the option

@@ -10,6 +10,16 @@ from enginelab.engines.base import (
     MemoryRules,
     ServerConfig,
 )
+from enginelab.engines.knobs import (
+    QUEUE,
+    TPOT,
+    TTFT,
+    Knob,
+    Workplace,
+    kv_dtype_knob,
+    sequences_knob,
+    step_knob,
+)
 
 _KV_DTYPES = {"fp8": "fp8_e4m3fn", "fp8_e4m3": "fp8_e4m3fn", "fp8_e5m2": "fp8_e5m2"}
 
@@ -49,12 +59,23 @@ def _command(config: ServerConfig) -> Command:
     return Command(flags, env=env, notes=notes)
 
 
+def _knobs(place: Workplace) -> list[Knob]:
+    return [
+        step_knob("--max-batch-prefill-tokens", PREFILL_TOKENS),
+        Knob("--waiting-served-ratio", (0, 1.2), 0.3, (TPOT,), (TTFT, QUEUE)),
+        Knob("--max-waiting-tokens", (5, 40), 20, (TPOT,), (TTFT, QUEUE)),
+        sequences_knob(place),
+        kv_dtype_knob("fp8"),
+    ]
+
+
 ENGINE = Engine(
     name="tgi",
     title="TGI",
     color="#CC79A7",
     program=("text-generation-launcher",),
     command=_command,
+    knobs=_knobs,
     deploy=DeployRules(
         downloads=True,
         http_client="curl",

@@ -3,6 +3,12 @@
 import math
 
 from enginelab.engines.base import ANY, Command, DeployRules, Engine, ServerConfig
+from enginelab.engines.knobs import (
+    TPOT,
+    TTFT,
+    Knob,
+    Workplace,
+)
 
 _BLOCK_TOKENS = 32
 
@@ -27,11 +33,25 @@ def _command(config: ServerConfig) -> Command:
     return Command(flags, [config.weights], env, notes=notes)
 
 
+def _knobs(place: Workplace) -> list[Knob]:
+    return [
+        Knob(
+            "--cb-max-batch-tokens",
+            (8192, 512) if place.on_gpu else (128, 2048),
+            2048 if place.on_gpu else 512,
+            (TTFT,),
+            (TPOT,),
+        ),
+        Knob("--cb-block-size", (64, 128), _BLOCK_TOKENS),
+    ]
+
+
 ENGINE = Engine(
     name="transformers",
     color="#882255",
     program=("transformers", "serve"),
     command=_command,
+    knobs=_knobs,
     deploy=DeployRules(context_options=("--cb-num-blocks",)),
     variables=("TRANSFORMERS_",),
     settings={"dtype": ANY},

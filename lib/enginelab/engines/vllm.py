@@ -12,6 +12,16 @@ from enginelab.engines.base import (
     MemoryRules,
     ServerConfig,
 )
+from enginelab.engines.knobs import (
+    CACHE,
+    TPOT,
+    TTFT,
+    Knob,
+    Workplace,
+    kv_dtype_knob,
+    sequences_knob,
+    step_knob,
+)
 from enginelab.engines.parsers import Parsers, flag_value
 
 _LMCACHE = {"kv_connector": "LMCacheConnectorV1", "kv_role": "kv_both"}
@@ -88,12 +98,25 @@ def _command(config: ServerConfig) -> Command:
     return Command(flags, [config.weights], env)
 
 
+def _knobs(place: Workplace) -> list[Knob]:
+    return [
+        step_knob("--max-num-batched-tokens", PREFILL_TOKENS),
+        Knob("memory_share", (0.95,), more_helps=(CACHE,)),
+        sequences_knob(place),
+        kv_dtype_knob("fp8"),
+        Knob("--attention-backend", ("FLASHINFER",)),
+        Knob("--performance-mode", ("interactivity",), more_helps=(TPOT,)),
+        Knob("--api-server-count", (4,), more_helps=(TTFT,)),
+    ]
+
+
 ENGINE = Engine(
     name="vllm",
     title="vLLM",
     color="#0072B2",
     program=("vllm", "serve"),
     command=_command,
+    knobs=_knobs,
     deploy=DeployRules(
         downloads=True,
         open_routes="some routes outside /v1, of which /invocations generates text",

@@ -178,6 +178,7 @@ class Client:
             clock="process" if sock and not sock.kernel_stamps else "kernel",
             prompt_hash=_fingerprint(request),
             text=text,
+            label=request.label,
             served_by=_served_by(reply.last_payload),
         )
         if record.ok and self._count_tokens and None in (record.output_tokens, record.input_tokens):

@@ -13,7 +13,7 @@ from enginelab.store.records import SERVER_CHANGED
 
 # Keys whose values come from our own vocabulary, or are labels that the user chose for the report.
 _SHOWN_KEYS = {
-    *("reference", "checks"),
+    *("reference", "checks", "label", "lengths"),
     *("notebook", "name", "baseline", "engine", "api", "runtime", "dtype", "quantization", "kv_dtype"),
     *(
         "kv_offload_backend",
@@ -48,7 +48,8 @@ _OUR_FOLDERS = re.compile(
 _IMAGES = {engine.image.name.rpartition(":")[0] for engine in ENGINES.values() if engine.image}
 # The start of a message up to where a server, a program or the system is quoted.
 _OWN_WORDS = re.compile(
-    r"HTTP \d+|no token for [\d.]+ s|cannot (connect|download|pull|run|install)|unreadable event"
+    r"[\d,]+ of its requests failed"
+    r"|HTTP \d+|no token for [\d.]+ s|cannot (connect|download|pull|run|install)|unreadable event"
     r"|the (connection broke|stream ended)( after \d+ events)?|the reply was empty|the server reported"
     rf"|{SERVER_CHANGED}|the (engine|server) (ran|needs|could|refused|found|filled|does|hung|crashed)\b"
     r"((?!; its log).)*"

@@ -94,6 +94,34 @@ class PromptShape(Stored):
     trace_context: int | None = None  # that a trace's requests are cut to
 
 
+class Candidate(Stored):
+    """One set of settings that the tuner considered. Its trials only choose, and are in no ranking."""
+
+    name: str
+    arm: str  # that it is a variant of
+    changes: dict[str, Any] = {}
+    parent: str | None = None  # the candidate that it differs from by one setting
+    led_by: str | None = None  # the problem that the parent's trial showed
+    ruled_out: str | None = None  # why no launch was spent on it
+    error: str | None = None  # why its launch or its trial failed
+    worse_answers: str | None = None  # why it did not pass the quality checks
+
+
+class TuningLog(Stored):
+    candidates: list[Candidate] = []
+    chosen: dict[str, dict[str, Any]] = {}  # each arm's best changes, once its search has ended
+
+    @property
+    def tuned_arms(self) -> dict[str, str]:
+        return {arm: f"{arm}-tuned" for arm, changes in self.chosen.items() if changes}
+
+    @property
+    def variants(self) -> dict[str, tuple[str, dict[str, Any]]]:
+        """The arms that the tuner has added, each as an arm of the study and the changes to it."""
+        tried = {each.name: (each.arm, each.changes) for each in self.candidates if not each.ruled_out}
+        return tried | {name: (arm, self.chosen[arm]) for arm, name in self.tuned_arms.items()}
+
+
 class Manifest(Stored):
     """run.json"""
 
@@ -119,6 +147,7 @@ class Manifest(Stored):
     revisions: dict[str, str] = {}
     prompt_blocks: dict[str, list[PromptBlock]] = {}
     cluster_hardware: str | None = None
+    tuning: TuningLog | None = None
     notes: list[str] = []
 
     @model_validator(mode="after")
@@ -234,6 +263,15 @@ class SessionStats(Stored):
     cut_short: bool = False
 
 
+class Glance(Stored):
+    """What the tuner reads of a trial, to choose its next. The tables are derived from the requests."""
+
+    speed: float  # output tokens a second; at an arrival rate, one over the median latency in seconds
+    against_slo: dict[str, float] = {}  # each limited percentile, as a share of its limit
+    output_share: float = 1  # of the tokens asked for
+    signs: list[str] = []  # of a full cache or a queue, as `engines/knobs.py` names them
+
+
 class TrialMetadata(Stored):
     cell: str
     arm: str
@@ -253,6 +291,7 @@ class TrialMetadata(Stored):
     halted: str | None = None  # why the trial ended early
     sessions: SessionStats | None = None
     meets_slo: bool | None = None
+    glance: Glance | None = None
     forced: bool | None = None  # whether an imported benchmark forced its output lengths
     summary: dict[str, float | None] | None = None  # of an imported file that holds no requests
     window_s: float | None = None  # of an imported file that does not say when each request was sent

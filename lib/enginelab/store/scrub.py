@@ -9,7 +9,7 @@ import pyarrow as pa
 from enginelab.store import harmless
 from enginelab.store.directory import RunDirectory
 from enginelab.store.harmless import Hider
-from enginelab.store.records import Launch, Manifest, fingerprint
+from enginelab.store.records import Launch, Manifest, TuningLog, fingerprint
 from enginelab.store.trial import Trial
 
 HIDDEN_NOTE = (
@@ -44,7 +44,7 @@ def scrubbed_copy(source: Path, target: Path, hider: Hider) -> None:
     secrets = (manifest := original.manifest()).secrets
     manifest, measured = manifest.blanked(secrets), set[str | None]()
     for trial in original.trials():
-        copy.write_trial(_trial(trial))
+        copy.write_trial(_trial(trial, hider))
         if trial.meta.succeeded:
             measured.add(trial.meta.launch)
     for launch in original.launches():
@@ -59,9 +59,19 @@ def scrubbed_copy(source: Path, target: Path, hider: Hider) -> None:
         "arms": {name: hider.settings(arm) for name, arm in manifest.arms.items()},
         "conditions": hider.settings(manifest.conditions),
         "tokenizer": manifest.tokenizer and hider.model(manifest.tokenizer),
+        "tuning": manifest.tuning and _tuning(manifest.tuning, hider),
         "notes": [*damage, *map(harmless.note, manifest.notes), HIDDEN_NOTE],
     }
     copy.write_manifest(Manifest.model_validate(shown))
+
+
+def _tuning(log: TuningLog, hider: Hider) -> TuningLog:
+    shown = log.model_copy(deep=True)
+    for each in shown.candidates:
+        each.changes, each.error = hider.settings(each.changes), each.error and harmless.message(each.error)
+        each.worse_answers = each.worse_answers and each.worse_answers.partition(" (")[0]
+    shown.chosen = {arm: hider.settings(changes) for arm, changes in log.chosen.items()}
+    return shown
 
 
 def _launch(launch: Launch, manifest: Manifest, hider: Hider, was_measured: bool) -> Launch:
@@ -79,11 +89,12 @@ def _launch(launch: Launch, manifest: Manifest, hider: Hider, was_measured: bool
     return shown
 
 
-def _trial(trial: Trial) -> Trial:
+def _trial(trial: Trial, hider: Hider) -> Trial:
     table, halted = trial.table, trial.meta.halted
     cleaners: dict[str, Callable[[str], str]] = {
         "error": harmless.message,
         "text": lambda _: "",
+        "label": lambda text: text if re.fullmatch(r"[\w ,-]{1,40}", text) else hider.hide(text),
         "finish_reason": lambda text: text if re.fullmatch(r"[a-z_]{1,20}", text) else "other",
     }
     for name, clean in cleaners.items():

@@ -46,9 +46,10 @@ SCALARS = pa.schema(
         "prompt_hash": pa.string(),
         "degenerate": pa.bool_(),
         "text": pa.string(),
+        "label": pa.string(),
     }
 )
-_ADDED_COLUMNS = ("early_tokens", "miscounted")  # the first release's files lack them
+_ADDED_COLUMNS = ("early_tokens", "miscounted", "label")  # the first release's files lack them
 _METADATA, _CHECKSUM = b"enginelab", b"enginelab_sha256"
 
 

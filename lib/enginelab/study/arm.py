@@ -3,15 +3,16 @@
 import re
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, JsonValue, field_validator, model_validator
+from pydantic import AfterValidator, JsonValue, ValidationError, field_validator, model_validator
 
-from enginelab.common.strict import Role
+from enginelab.common.strict import Role, explain
 from enginelab.common.text import unknown
-from enginelab.common.values import Count, Name, Text, Word, Words
+from enginelab.common.values import Count, Name, Text, Values, Word, Words
 from enginelab.engines import ENGINES, canonical_name, check_settings
 from enginelab.engines.base import Engine
 from enginelab.engines.settings import LaunchSettings
 from enginelab.load.wire.apis import Address, known_api
+from enginelab.study.vary import Changes, applied, check_vary
 
 _SECRET = re.compile(
     r"(^|[-_])(token|secret|password|api[-_]?keys?|(access|subscription)[-_]key|authorization|cookie)$", re.I
@@ -54,6 +55,13 @@ class Arm(SharedKeys):
     args: Words = []
     without_flags: Words = []  # of ours, for a fork or a release that lacks them
     env: dict[Name, Text] = {}
+    vary: dict[Name, Values] = {}
+
+    @field_validator("vary")
+    @classmethod
+    def _can_vary(cls, given: dict[str, list[JsonValue]]) -> dict[str, list[JsonValue]]:
+        check_vary(given, cls.model_fields.keys() - {"vary", "url", "headers", "api_key_env"})
+        return given
 
     @field_validator("url")
     @classmethod
@@ -86,6 +94,13 @@ class Arm(SharedKeys):
     def engine_spec(self) -> Engine | None:
         """What enginelab knows of this arm's engine, or None if the arm names no known engine."""
         return ENGINES.get(self.engine or "")
+
+    def changed(self, changes: Changes) -> "Arm":
+        """Raises ValueError if the changes make no valid arm."""
+        try:
+            return Arm.model_validate(applied(self.model_dump(mode="json", exclude_unset=True), changes))
+        except ValidationError as invalid:
+            raise ValueError(explain(invalid)) from None
 
     def check_engine(self) -> None:
         """Raise ValueError for whatever the engine cannot do. Call it after inheriting the study's keys."""

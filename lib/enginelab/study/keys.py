@@ -1,9 +1,17 @@
 """Every key of a study: its type, its default, and whether a resumed run may change it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from enginelab.common.errors import InputError
 from enginelab.common.strict import Role, Strict
@@ -11,10 +19,13 @@ from enginelab.common.text import unknown
 from enginelab.common.values import Amount, Amounts, Count, Counts, Lower, Name, Seconds, Spread, Whole
 from enginelab.sizing.gpus import find_gpu
 from enginelab.study.arm import Arm, SharedKeys
-from enginelab.study.kinds import KINDS, SWEEP, Kind
+from enginelab.study.kinds import KINDS, LOAD_SEARCH, SWEEP, Kind
+from enginelab.study.mix import Mix
 from enginelab.study.quality import Quality
 from enginelab.study.sessions import Sessions
+from enginelab.study.vary import combinations
 
+AUTO = "auto"
 MAX_IMAGE_SIDE = 8192
 PERCENTILES = (50, 90, 95, 99)
 LATENCIES = ("ttft", "tpot", "latency")
@@ -42,7 +53,18 @@ def _known_limits(slo: dict[str, float]) -> dict[str, float]:
     return slo
 
 
+Auto = Literal["auto"]
 Slo = Annotated[dict[str, Amount], AfterValidator(_known_limits)]
+
+
+def _or_auto(levels: Any) -> BeforeValidator:
+    """The levels are checked first and alone, so that a mistake in them gets one message and not two."""
+
+    def read(value: Any) -> Any:
+        is_auto = isinstance(value, str | list) and str(value).strip("[]' ").lower() == AUTO
+        return AUTO if is_auto else TypeAdapter(levels).validate_python(value)
+
+    return BeforeValidator(read)
 
 
 class Images(Strict):
@@ -63,9 +85,9 @@ class StudyKeys(SharedKeys):
     arms: Annotated[dict[Name, Arm], MAY_CHANGE]  # each arm's own settings are compared instead
     baseline: Annotated[Name | None, MAY_CHANGE, JUDGES] = None
 
-    concurrency: Annotated[Counts | None, MAY_CHANGE] = None
+    concurrency: Annotated[Counts | Auto | None, _or_auto(Counts), MAY_CHANGE] = None
     batch_size: Annotated[Counts | None, MAY_CHANGE] = None
-    request_rate: Annotated[Amounts | None, MAY_CHANGE] = None
+    request_rate: Annotated[Amounts | Auto | None, _or_auto(Amounts), MAY_CHANGE] = None
     arrival: Annotated[Literal["constant", "poisson", "gamma"], Lower, GENERATED] = "poisson"
     burstiness: Amount = 1.0
     stagger: bool = True
@@ -73,6 +95,8 @@ class StudyKeys(SharedKeys):
     output_tokens: Annotated[Counts | None, MAY_CHANGE, GENERATED] = None
     input_tokens_stddev: Annotated[Spread, GENERATED] = 0
     output_tokens_stddev: Annotated[Spread, GENERATED] = 0
+    prefix_tokens: Annotated[Whole, GENERATED] = 0
+    mix: Annotated[Mix | None, GENERATED] = None
     images: Annotated[Images | None, GENERATED] = None
     input_file: Annotated[Name | None, FILE, GENERATED] = None
     unique_prompts: bool = False
@@ -86,6 +110,8 @@ class StudyKeys(SharedKeys):
     sessions: Sessions = Sessions()
     trace: Annotated[Name | None, FILE] = None
     time_budget: Annotated[Seconds | None, MAY_CHANGE, OnlyFor("capacity")] = None
+
+    launches: Annotated[Annotated[Count, Field(le=1000)], OnlyFor("tuning")] = 10
 
     requests: Count | None = None
     duration_s: Seconds | None = None
@@ -114,10 +140,28 @@ class StudyKeys(SharedKeys):
             key: value for key, value in given.items() if value is not None or key not in cls.model_fields
         }
 
+    @field_validator("arms")
+    @classmethod
+    def _expand_grids(cls, arms: dict[str, Arm], info: ValidationInfo) -> dict[str, Arm]:
+        """Each arm of a grid keeps its own combination in `vary`, so expanding it again changes nothing."""
+        if KINDS.get(info.data.get("notebook", ""), SWEEP).tunes:
+            return arms
+        expanded: dict[str, Arm] = {}
+        for base, arm in arms.items():
+            for name, changes in combinations(base, arm.vary):
+                if name in expanded or (name != base and name in arms):
+                    raise ValueError(f"the grid of '{base}' makes a second arm named '{name}'")
+                own = {key: [value] for key, value in changes.items()}
+                expanded[name] = arm.model_copy(update={"vary": own}) if own else arm
+        return expanded
+
     @property
     def kind(self) -> Kind:
         """A study that names a notebook of the user's own is a sweep."""
-        return KINDS.get(self.notebook, SWEEP)
+        kind = KINDS.get(self.notebook, SWEEP)
+        if kind.module == SWEEP.module and AUTO in (self.concurrency, self.request_rate):
+            return replace(LOAD_SEARCH, probes_thoroughly=kind.probes_thoroughly)
+        return kind
 
     @property
     def has_sessions(self) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -17,11 +17,13 @@ from enginelab.common.text import folder_name, unknown
 from enginelab.engines.settings import LaunchSettings
 from enginelab.load.wire.apis import Address
 from enginelab.study.arm import Arm, SharedKeys
-from enginelab.study.keys import OnlyFor, StudyKeys
+from enginelab.study.bracket import LoadScale
+from enginelab.study.keys import AUTO, OnlyFor, StudyKeys
 from enginelab.study.kinds import KINDS
 from enginelab.study.point import AXES, Point
 from enginelab.study.report_studies import REPORT_STUDIES
 from enginelab.study.secrets import find_secrets
+from enginelab.study.vary import Changes, applied
 
 MAX_CELLS = 10_000
 MAX_USERS = 16_384
@@ -30,6 +32,8 @@ DEFAULT_INPUT_TOKENS = 512
 DEFAULT_OUTPUT_TOKENS = 256
 OWN_OUTPUT_TOKENS = 512  # the limit where neither the study nor the row of `input_file` gives a length
 _SESSION_TRIAL_S = 480
+_AUTO_USERS = 256  # engines are launched for the most users, so this cannot be unbounded
+_RATE_STEP, _MOST_RATE = 0.05, 1024
 
 
 class Study(StudyKeys):
@@ -45,7 +49,23 @@ class Study(StudyKeys):
     @cached_property
     def resolved_arms(self) -> dict[str, Arm]:
         """Each arm with what it inherits. An arm's explicit null takes an inherited setting away."""
-        return {name: self._resolve(arm) for name, arm in self.arms.items()}
+        return {name: self._resolve(self._varied(name, arm)) for name, arm in self.arms.items()}
+
+    def _varied(self, name: str, arm: Arm) -> Arm:
+        if not arm.vary or self.kind.tunes:
+            return arm
+        try:
+            return arm.changed({key: values[0] for key, values in arm.vary.items()})
+        except ValueError as fault:
+            raise ValueError(f"arms.{name}: {fault}") from None
+
+    def with_variants(self, variants: Mapping[str, tuple[str, Changes]]) -> "Study":
+        """This study with further arms, each given as the name of one of its arms and the changes to it."""
+        arms = (parameters := self.parameters())["arms"]
+        for name, (base, changes) in variants.items():
+            if base in arms:
+                arms[name] = applied({key: arms[base][key] for key in arms[base] if key != "vary"}, changes)
+        return self.parse(parameters) if variants else self
 
     def _resolve(self, arm: Arm) -> Arm:
         keys = set(SharedKeys.model_fields) - arm.model_fields_set
@@ -76,7 +96,16 @@ class Study(StudyKeys):
 
     @property
     def most_users(self) -> int:
+        if self.concurrency == AUTO:
+            return self.max_users or max(_AUTO_USERS, 2 * (self.users or 0))
         return self.max_users or (2 * self.users if self.users else math.ceil(max(self.levels)))
+
+    @property
+    def load_scale(self) -> LoadScale:
+        """The loads that a search chooses from."""
+        if self.axis == "request_rate":
+            return LoadScale(self.axis, _RATE_STEP, round(1 / _RATE_STEP), round(_MOST_RATE / _RATE_STEP))
+        return LoadScale(self.axis, 1, self.users or 1, self.most_users)
 
     @property
     def trial_s(self) -> float:
@@ -91,29 +120,43 @@ class Study(StudyKeys):
 
     @property
     def levels(self) -> list[Any]:
-        return getattr(self, self.axis) or [self.users or 1]
+        given = getattr(self, self.axis)
+        return given if isinstance(given, list) else [self.users or 1]
 
     @property
     def _has_turns(self) -> bool:
         return self.has_sessions or bool(self.trace)
 
     @property
+    def _has_own_lengths(self) -> bool:
+        return self._has_turns or bool(self.mix)
+
+    @property
     def inputs(self) -> Sequence[int | None]:
-        return self.input_tokens or [None if self.input_file or self._has_turns else DEFAULT_INPUT_TOKENS]
+        return self.input_tokens or [
+            None if self.input_file or self._has_own_lengths else DEFAULT_INPUT_TOKENS
+        ]
 
     @property
     def outputs(self) -> Sequence[int | None]:
-        return self.output_tokens or [None if self.input_file or self._has_turns else DEFAULT_OUTPUT_TOKENS]
+        return self.output_tokens or [
+            None if self.input_file or self._has_own_lengths else DEFAULT_OUTPUT_TOKENS
+        ]
 
     @property
     def forces_length(self) -> bool:
         """The user's own prompts end when the model does, unless the study gives a length."""
-        return self.outputs != [None] or self._has_turns if self.force_length is None else self.force_length
+        return (
+            self.outputs != [None] or self._has_own_lengths
+            if self.force_length is None
+            else self.force_length
+        )
 
     @property
     def longest_tokens(self) -> int:
         """Input plus output, as far as the study's own keys tell."""
         means = sum(max(tokens or 0 for tokens in side) for side in (self.inputs, self.outputs))
+        means = max([means, *(kind.input_tokens + kind.output_tokens for kind in self.mix or ())])
         return means + int(MAX_DEVIATIONS * (self.input_tokens_stddev + self.output_tokens_stddev))
 
     @property
@@ -140,6 +183,8 @@ class Study(StudyKeys):
         if point.axis == "request_rate":
             return self.requests or max(20, round(30 * point.level))
         requests = self.requests or max(10, 5 * point.users)
+        if self.concurrency == AUTO:  # a fixed number would never reach the heavier loads
+            requests = max(requests, 2 * point.users)
         return requests + -requests % point.users if point.axis == "batch_size" else requests
 
     @property
@@ -185,21 +230,34 @@ def _check_keys(study: Study) -> None:
         raise ValueError("`burstiness` needs `arrival: gamma`")
     if study.arrival != "poisson" and not study.request_rate:
         raise ValueError("`arrival` needs `request_rate`")
-    for key in ("input_tokens", "input_tokens_stddev"):
-        if study.input_file and getattr(study, key):
-            raise ValueError(f"`input_file` gives the prompts, so `{key}` cannot apply")
+    _check_lengths(study)
     for key in study.given():
         marks = type(study).model_fields[key].metadata
         if study.trace and Role.GENERATED in marks:
             raise ValueError(f"`{key}` does not apply to a `trace`")
         needed = [mark.notebook for mark in marks if isinstance(mark, OnlyFor)]
-        if needed and study.notebook not in needed:
+        if needed and study.notebook not in needed and key not in study.kind.also_takes:
             raise ValueError(f"`{key}` does not apply to {study.kind.noun}; it needs `notebook: {needed[0]}`")
     if study.most_users > MAX_USERS:
         raise ValueError(f"{study.axis}: {study.most_users:,} is over the limit of {MAX_USERS:,}")
     cells = len(study.arms) * len(study.levels) * len(study.inputs) * len(study.outputs)
     if cells > MAX_CELLS:
         raise ValueError(f"the study has {cells:,} cells, and the limit is {MAX_CELLS:,}")
+
+
+def _check_lengths(study: Study) -> None:
+    for key in ("input_tokens", "input_tokens_stddev", "prefix_tokens", "mix"):
+        if study.input_file and getattr(study, key):
+            raise ValueError(f"`input_file` gives the prompts, so `{key}` cannot apply")
+    for key in ("input_tokens", "output_tokens"):
+        if study.mix and getattr(study, key):
+            raise ValueError(f"`mix` gives the lengths, so `{key}` cannot apply")
+    means = [kind.input_tokens for kind in study.mix] if study.mix else list(filter(None, study.inputs))
+    if study.prefix_tokens >= min(means, default=math.inf):
+        raise ValueError(
+            f"`prefix_tokens` is a part of `input_tokens`, so it must be under {min(means):,}, "
+            f"not {study.prefix_tokens:,}"
+        )
 
 
 def _check_arm(study: Study, name: str, arm: Arm) -> None:

@@ -16,7 +16,7 @@ from enginelab.common.secrets import (
 from enginelab.common.text import map_text
 
 REFERENCE = re.compile(r"\$\{(\w+)\}")  # to an environment variable, in a header
-_FREE_TEXT = ("url", "cluster", "headers", "extra_body", "env", "executable", "args")
+_FREE_TEXT = ("url", "cluster", "headers", "extra_body", "env", "executable", "args", "vary")
 _NAMES_A_HASH = re.compile(r"revision|commit|digest|sha\d*$", re.I)
 Settings = Mapping[str, Any]  # a study's keys, with its arms'
 

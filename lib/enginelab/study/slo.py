@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+_LEAST_REQUESTS = 6
+_SHORTFALL = 0.05
+
 Columns = Mapping[str, Any]  # the requests table as arrays, with NaN where unknown
 
 
@@ -33,3 +36,23 @@ def judged_ms(columns: Columns, key: str) -> float:
 
 def missed(columns: Columns, slo: Mapping[str, float]) -> list[str]:
     return [key for key, limit in slo.items() if judged_ms(columns, key) > limit]
+
+
+def queue_grows(columns: Columns) -> bool:
+    """Whether an open loop's requests took longer and longer, as they do when more arrive than are served.
+
+    A server that is 5% short of the rate adds 0.05 s to the wait with every second.
+    """
+    ok = np.flatnonzero(columns["ok"])
+    if len(ok) < _LEAST_REQUESTS:
+        return False
+    in_order = ok[np.argsort(columns["sent_s"][ok])]
+    sent_s, ttft_ms, tpot_ms, took_ms, tokens = (
+        columns[name][in_order].astype(float)
+        for name in ("sent_s", "ttft_ms", "tpot_ms", "latency_ms", "output_tokens")
+    )
+    if not np.isnan(ttft_ms + tpot_ms).any():  # then as if all replies had one length, which is less noisy
+        took_ms = ttft_ms + tpot_ms * (tokens.mean() - 1)
+    first_s, _, last_s = map(np.median, np.array_split(sent_s, 3))
+    first, middle, last = (np.median(third) / 1e3 for third in np.array_split(took_ms, 3))
+    return bool(first < middle < last and last - first > max(_SHORTFALL * (last_s - first_s), first / 4))

@@ -10,7 +10,7 @@ from typing import Any
 from enginelab.common.errors import InputError
 from enginelab.common.rows import read_rows
 from enginelab.common.rows.numbers import token_count
-from enginelab.common.text import count, join
+from enginelab.common.text import count, join, strip_controls
 from enginelab.load.wire.dialect import Json
 from enginelab.workloads import conversations
 from enginelab.workloads.images import Pictures
@@ -24,6 +24,7 @@ _NEWER_LENGTH = ("max_completion_tokens", "max_new_tokens")
 _CONVERSATION = ("conversations", "conversation")
 _PROMPT_COLUMNS = {*_TEXT, *_IMAGES, *_CONVERSATION, "messages", "instruction"}
 _LISTED_COLUMNS = 20
+_LABEL_CHARS = 200
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class OwnPrompt:
     reply: str = ""  # what the dataset recorded, whose length stands for `output_tokens`
     fields: Json = field(default_factory=dict)
     is_raw: bool = False  # the row asks for the completions API
+    label: str | None = None
 
     @property
     def tool_text(self) -> str:
@@ -102,6 +104,7 @@ class _PromptReader:
 
     def prompt(self, where: str, given: Any) -> OwnPrompt | None:
         row, route = _columns({"text": given} if isinstance(given, str) else given), None
+        label = _label(self._one_of(row, ("label",)))
         if isinstance(row.get("body"), dict):  # a line of OpenAI's Batch API
             route, body = _batch_route(row), _columns(row.pop("body"))
             ours = {*_PROMPT_COLUMNS, *_SYSTEM, *_LENGTH, *_NEWER_LENGTH, *STUDY_FIELDS}
@@ -115,7 +118,7 @@ class _PromptReader:
             OwnPrompt(where, "", output_tokens=length, fields=request_fields(fields)), row
         )
         self._leave(row)
-        return prompt and replace(prompt, is_raw=route == "completions")
+        return prompt and replace(prompt, is_raw=route == "completions", label=label)
 
     def _contents(self, prompt: OwnPrompt, row: Json) -> OwnPrompt | None:
         named, system = self._one_of(row, _IMAGES) or [], self._text(row, _SYSTEM)
@@ -200,6 +203,12 @@ def _batch_route(row: Json) -> str:
     if not url.rstrip("/").endswith("/completions"):
         raise InputError(f"only chat and completions requests can be measured, not {url:.60}")
     return "chat" if "/chat/" in url else "completions"
+
+
+def _label(value: Any) -> str | None:
+    if not isinstance(value, str | int | float | None):
+        raise InputError(f"`label` must be text or a number, not {value!r:.60}")
+    return None if value is None else " ".join(strip_controls(str(value)).split())[:_LABEL_CHARS] or None
 
 
 def _length(value: Any) -> int | None:

@@ -48,17 +48,23 @@ class Prompts:
         return " ".join([*first, *self._filled(tokens - self._word_tokens(word) * len(first), rng)])
 
     def request(self, number: int, input_tokens: int, output_tokens: int, *, salt: int = 0) -> Request:
-        text, tokens = self._prompt(number, input_tokens, salt)
-        return Request(text, output_tokens, prompt_tokens=tokens, reusable_tokens=0)
-
-    def _prompt(self, number: int, input_tokens: int, salt: int) -> tuple[str, int]:
-        rng = random.Random(f"{self.seed}/{salt}/{number}")
         opener, used = self._numbered(number)
-        left = max(0, input_tokens - used)
-        ending, ending_tokens = self._ending
-        tail = [ending] if left >= 2 * ending_tokens else []
-        parts = self._filled(left - ending_tokens * len(tail), rng)
-        return " ".join([opener, *parts, *tail]), max(input_tokens, used)
+        left, rng = max(0, input_tokens - used), random.Random(f"{self.seed}/{salt}/{number}")
+        tail, tail_tokens = self._tail(left)
+        text = " ".join([opener, *self._filled(left - tail_tokens, rng), *tail])
+        return Request(text, output_tokens, prompt_tokens=used + left, reusable_tokens=0)
+
+    def after_prefix(self, prefix: Request, number: int, input_tokens: int, output_tokens: int) -> Request:
+        """A request that opens with the prefix's text, and differs from the others right after it."""
+        shared = prefix.prompt_tokens or 0
+        left, rng = max(1, input_tokens - shared), random.Random(f"{self.seed}/after/{number}")
+        tail, tail_tokens = self._tail(left)
+        text = " ".join([prefix.prompt, self.passage(number, left - tail_tokens, rng), *tail])
+        return Request(text, output_tokens, prompt_tokens=shared + left, reusable_tokens=shared)
+
+    def _tail(self, room_tokens: int) -> tuple[list[str], int]:
+        ending, tokens = self._ending
+        return ([ending], tokens) if room_tokens >= 2 * tokens else ([], 0)
 
     def _filled(self, left: int, rng: random.Random) -> list[str]:
         parts: list[str] = []

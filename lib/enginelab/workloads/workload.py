@@ -17,6 +17,7 @@ from enginelab.serving.command import Demand
 from enginelab.serving.endpoint import api_of
 from enginelab.store.records import Facts, fingerprint
 from enginelab.study.keys import Images
+from enginelab.study.mix import in_turn
 from enginelab.study.point import Point
 from enginelab.study.schema import OWN_OUTPUT_TOKENS, Study
 from enginelab.workloads import images
@@ -52,7 +53,8 @@ class Workload:
             if api != "chat" and (has_messages or (self._images and not dialect(api).takes_images)):
                 what = "messages" if has_messages else "images"
                 raise InputError(f"arms.{name}: the {api} API takes no {what}; use chat")
-        self.demand = self._demand()
+        self.demand, self._mix = self._demand(), in_turn(study.mix) if study.mix else []
+        self._prefixes: dict[int, Request] = {}
 
     @cached_property
     def prompts(self) -> Prompts:
@@ -87,7 +89,7 @@ class Workload:
         """Yield requests without end, from prompt number `start` on."""
         if self._trace:
             return replayed(self._trace, self.prompts, self.seed + start)
-        return (self._request(point, number, start) for number in count(start))
+        return (self._request(point, number, start, start) for number in count(start))
 
     def times_s(self, point: Point, repeat: int) -> Iterator[float]:
         """The times at which an open loop sends its requests."""
@@ -109,35 +111,48 @@ class Workload:
         times_s = [min(each, spec.scale * spec.max_think_s) for each in recorded]
         return max(1e-3, fmean(times_s or [think_s(spec, rng) for _ in range(1000)]))
 
-    def throwaways(self, point: Point) -> Iterator[Request]:
-        """Requests for warm-up and probes. They match the point's requests in size, but not in content."""
+    def throwaways(self, point: Point, start: int | None = None) -> Iterator[Request]:
+        """Requests for warm-up and probes. They match the point's requests in size, but not in content.
+
+        With `start`, they open with the prefix of the trial that starts there, and so put it in the cache.
+        """
         salt = -random.SystemRandom().randrange(1, 1 << 48)
         for number in count(salt):
             if not self._own:
-                yield self._request(point, number, salt)
+                yield self._request(point, number, salt, salt if start is None else start)
                 continue
-            model = self._request(point, number - salt, 0)
+            model = self._request(point, number - salt, 0, 0)
             tokens = model.prompt_tokens or self._own_tokens(self._own[(number - salt) % len(self._own)]) or 1
             request = self.prompts.request(number, tokens, model.max_tokens, salt=salt)
             yield replace(request, images=images.synthetic(Images(), random.Random()) if model.images else ())
 
-    def _request(self, point: Point, number: int, salt: int) -> Request:
+    def _request(self, point: Point, number: int, salt: int, prefix_number: int) -> Request:
         study, rng = self._study, random.Random(f"{self.seed}/{salt}/{number}/sizes")
-        output_tokens = point.output_tokens and draw_length(
-            point.output_tokens, study.output_tokens_stddev, rng
-        )
+        kind = self._mix[(number - salt) % len(self._mix)] if self._mix else None
+        mean_tokens = point.output_tokens or (kind and kind.output_tokens)
+        output_tokens = draw_length(mean_tokens, study.output_tokens_stddev, rng) if mean_tokens else None
         if self._own:
             request = self._own_request(self._own[number % len(self._own)], number, output_tokens)
         else:
-            input_tokens = draw_length(
-                point.input_tokens or _THROWAWAY_TOKENS, study.input_tokens_stddev, rng
+            mean_tokens = point.input_tokens or (kind.input_tokens if kind else _THROWAWAY_TOKENS)
+            lengths = (
+                draw_length(mean_tokens, study.input_tokens_stddev, rng),
+                output_tokens or _THROWAWAY_TOKENS,
             )
-            request = self.prompts.request(
-                number, input_tokens, output_tokens or _THROWAWAY_TOKENS, salt=salt
-            )
+            if 0 < study.prefix_tokens < mean_tokens:  # a smoke test's prompts may be shorter
+                request = self.prompts.after_prefix(self._prefix(prefix_number), number, *lengths)
+            else:
+                request = self.prompts.request(number, *lengths, salt=salt)
+            request = replace(request, label=kind.name) if kind else request
         if study.images:
             return replace(request, images=request.images + images.synthetic(study.images, rng))
         return request
+
+    def _prefix(self, number: int) -> Request:
+        """Each trial has its own, so that no trial finds an earlier one's in the cache."""
+        if number not in self._prefixes:
+            self._prefixes = {number: self.prompts.request(number, self._study.prefix_tokens, 1, salt=-1)}
+        return self._prefixes[number]
 
     def _own_request(self, own: OwnPrompt, number: int, output_tokens: int | None) -> Request:
         text, messages = own.text, own.messages
@@ -153,6 +168,7 @@ class Workload:
             fields=own.fields,
             images=own.images,
             messages=messages,
+            label=own.label,
         )
 
     def _own_tokens(self, own: OwnPrompt) -> int:

@@ -17,7 +17,7 @@ class Request:
     `prompt_tokens` is the sender's own count, to hold against the server's, and `reusable_tokens` is how
     many of them a prefix cache is meant to hold. `images` are URLs, usually data URLs. A chat route sends
     `messages`, if given, in place of the prompt and the images. `fields` are further fields of this request's
-    body, such as `tools` or `temperature`.
+    body, such as `tools` or `temperature`. `label` names its kind in the records, and is not sent.
     """
 
     prompt: str
@@ -27,6 +27,7 @@ class Request:
     images: tuple[str, ...] = field(default=(), kw_only=True)
     messages: tuple[Json, ...] = field(default=(), kw_only=True)
     fields: Mapping[str, Any] = field(default_factory=dict, kw_only=True, hash=False)
+    label: str | None = field(default=None, kw_only=True)
 
 
 @dataclass(slots=True)
