@@ -29,8 +29,20 @@ def profile(
         Text, Option(help="chat, completions, huggingface_generate, triton_generate or ollama.")
     ] = None,
     streaming: Annotated[bool | None, Option(help="Default: on, except for huggingface_generate.")] = None,
-    concurrency: Annotated[Text, _number(about="Users; a list is swept.  [default: 1]")] = None,
-    request_rate: Annotated[Text, _number(about="Poisson arrivals a second, in place of users.")] = None,
+    concurrency: Annotated[
+        Text, _number(about="Users. A list is swept, and `auto` finds the most within --slo.  [default: 1]")
+    ] = None,
+    request_rate: Annotated[
+        Text, _number(about="Poisson arrivals a second, in place of users, or `auto`.")
+    ] = None,
+    slo: Annotated[
+        Texts,
+        Option(metavar="LIMIT=MS", help="A latency limit, such as ttft_p95_ms=500. Repeat it for more."),
+    ] = None,
+    max_users: Annotated[Text, _number(about="Where `--concurrency auto` stops.  [default: 256]")] = None,
+    prefix_tokens: Annotated[
+        Text, _number(about="Of the input tokens, this many open every prompt alike.")
+    ] = None,
     request_count: Annotated[
         Text, _number("--request-count", "--num-requests", about="Default: 5 a user, 10 at least.")
     ] = None,
@@ -115,6 +127,7 @@ def _print_tables(run: "Results") -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
+    from enginelab.analysis.kinds import decide
     from enginelab.analysis.profile import profile_figures, profile_table
     from enginelab.study.point import Point
 
@@ -134,4 +147,7 @@ def _print_tables(run: "Results") -> None:
             print(strip_controls(f"{level} ({check['flag']}): {check['reason']}."))
     for note in (note for arm in run.arms.values() for note in arm.notes):
         print(strip_controls(f"Note: {note}."))
+    if run.study.kind.searches_load:
+        found = decide(run)
+        print(strip_controls("\n".join([found.headline, *found.catches, *found.details])))
     sys.stdout.flush()

@@ -11,6 +11,7 @@ from typing import Any
 from enginelab.common import resources
 from enginelab.common.errors import InputError
 from enginelab.load.wire.apis import Address, known_api
+from enginelab.runner.kinds import scheduler_for
 from enginelab.study.arm import is_secret
 from enginelab.study.schema import OWN_OUTPUT_TOKENS, Study
 
@@ -27,6 +28,8 @@ _KEYS = {
     "output_tokens_stddev": "output_tokens_stddev",
     "random_seed": "seed",
     "timeout": "timeout_s",
+    "max_users": "max_users",
+    "prefix_tokens": "prefix_tokens",
     **{
         key: key
         for key in ("model", "input_file", "unique_prompts", "tokenizer", "api_key_env", "repeats", "stagger")
@@ -77,6 +80,7 @@ def study_from_flags(flags: Mapping[str, Any]) -> Study:
         "notebook": "endpoint_profile",
         "arms": {"endpoint": {"url": flags["url"]}},
         "api": api,
+        "slo": _limits(flags["slo"] or ()),
         "streaming": streams if flags["streaming"] is None else flags["streaming"],
         "images": images if images and "0" not in map(images.get, ("count", "width", "height")) else None,
         "extra_body": {"parameters": fields} if is_tgi and fields and "parameters" not in fields else fields,
@@ -86,15 +90,25 @@ def study_from_flags(flags: Mapping[str, Any]) -> Study:
         ),
     }
     try:
-        return Study.parse(given)
+        scheduler_for(study := Study.parse(given))
     except InputError as fault:
         raise InputError(_in_flags(str(fault))) from None
+    return study
+
+
+def _limits(given: Sequence[str]) -> dict[str, str]:
+    pairs = [re.split("[=:]", each.strip()) for words in given for each in words.split(",")]
+    if any(len(pair) != 2 for pair in pairs):
+        raise InputError("--slo takes LIMIT=MS, such as ttft_p95_ms=500")
+    return {key.strip(): value for key, value in pairs}
 
 
 def _in_flags(message: str) -> str:
-    names = {key: flag for flag, key in _KEYS.items()} | {
-        f"images.{key}": flag for flag, key in _IMAGE_KEYS.items()
-    }
+    names = (
+        {key: flag for flag, key in _KEYS.items()}
+        | {"slo": "slo"}
+        | {f"images.{key}": flag for flag, key in _IMAGE_KEYS.items()}
+    )
 
     def spelled(found: re.Match[str]) -> str:
         key = found[0].strip("`")

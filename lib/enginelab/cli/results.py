@@ -17,7 +17,19 @@ Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="Run directori
 def export(
     run: Annotated[str, typer.Argument(help="A run directory, or a bundled run such as `example`.")],
     table: Annotated[
-        Literal["requests", "cells", "verdicts", "trials", "checks", "samples", "quality"], typer.Option()
+        Literal[
+            "requests",
+            "cells",
+            "verdicts",
+            "trials",
+            "checks",
+            "samples",
+            "quality",
+            "capacity",
+            "tuning",
+            "candidates",
+        ],
+        typer.Option(),
     ] = "cells",
     file_format: Annotated[Literal["csv", "json"], typer.Option("--format")] = "csv",
 ) -> None:

@@ -18,7 +18,7 @@ from enginelab.runner.stagger import Speed
 from enginelab.runner.task import Assignment
 from enginelab.runner.trial import TrialRunner
 from enginelab.serving import checks, command, identity
-from enginelab.serving.endpoint import Endpoint
+from enginelab.serving.endpoint import Endpoint, api_of
 from enginelab.serving.prepare import Prepared
 from enginelab.serving.runtimes import gpus, machine
 from enginelab.serving.server import Server, free_port
@@ -81,8 +81,8 @@ class ArmSession:
         if self._endpoint:
             return self._endpoint
         self.launch = launch = new_launch(self._arm)
-        launch.host, launch.api = socket.gethostname(), self._workload.apis[self._arm]
         began_s, arm = time.monotonic(), self._study.resolved_arms[self._arm]
+        launch.host, launch.api = socket.gethostname(), api_of(arm, self._workload.needs_chat)
         try:
             url, model = self._start_engine(self._prepared) if self._prepared else (arm.url, arm.model)
             endpoint = Endpoint(url or "", model or "", launch.api, arm.engine_spec, self._study, self._arm)

@@ -31,6 +31,7 @@ class ServerWatchdog:
 def slo_columns(records: Sequence[Record]) -> dict[str, Any]:
     names = ("output_tokens", "ttft_ms", "tpot_ms", "latency_ms")
     columns = {name: np.array([getattr(record, name) for record in records], dtype=float) for name in names}
+    columns["sent_s"] = np.array([record.sent_ns / 1e9 for record in records])
     marks = ("ok", "miscounted")
     return columns | {name: np.array([getattr(each, name) for each in records], dtype=bool) for name in marks}
 

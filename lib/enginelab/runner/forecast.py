@@ -33,16 +33,14 @@ class _ArmTime:
         return self.load_s + (self.launches * LAUNCH_S if self.gpus else 0)
 
 
-def of_sweep(study: Study, setups: Mapping[str, Setup | None]) -> str | None:
-    times = []
+def of_sweep(study: Study, setups: Mapping[str, Setup | None], rounds: int | None = None) -> str | None:
+    times, rounds = [], rounds or study.rounds
     for setup in setups.values():
         deployment = timed_deployment_of(study, setup)
         trials_s = [_trial_s(study, point, deployment) for point in study.points]
         if None in trials_s:
             return None
-        times.append(
-            _ArmTime(study.rounds * sum(filter(None, trials_s)), study.rounds if study.relaunch else 1, setup)
-        )
+        times.append(_ArmTime(rounds * sum(filter(None, trials_s)), rounds if study.relaunch else 1, setup))
     return _in_words(study, times)
 
 
@@ -57,13 +55,13 @@ def of_search(study: Study, setups: Mapping[str, Setup | None]) -> list[str]:
     """The search is played through for each arm, with its limit where memory predicts it."""
     step = max(1, study.most_users // _SIMULATED_LIMITS)
     possible = sorted(
-        _trials(study, limit) for limit in [*range(0, study.most_users, step), study.most_users]
+        search_trials(study, limit) for limit in [*range(0, study.most_users, step), study.most_users]
     )
     times, firsts, trials = [], [], 0
     for setup in setups.values():
         deployment = timed_deployment_of(study, setup)
         sessions = agent_sessions(study, deployment)
-        expected = _trials(study, sessions.likely) if sessions else possible[len(possible) // 2]
+        expected = search_trials(study, sessions.likely) if sessions else possible[len(possible) // 2]
         each_s, trials = study.trial_s + _histories_s(study, deployment), trials + expected
         # With a budget, every arm first gets a launch for one trial.
         launches = study.repeats + bool(study.time_budget and len(setups) > 1)
@@ -90,10 +88,10 @@ def of_search(study: Study, setups: Mapping[str, Setup | None]) -> list[str]:
     return lines
 
 
-def _trials(study: Study, limit: int) -> int:
+def search_trials(study: Study, limit: int) -> int:
     """The trials that find an arm's limit, and then repeat the loads on both sides of it."""
     tried: list[tuple[int, bool]] = []
-    while users := Bracket.of(tried).next_users(study.users or 1, study.most_users):
+    while users := Bracket.of(tried).next_users(study.load_scale.start, study.load_scale.most):
         tried.append((users, users <= limit))
     return len(tried) + (study.repeats - 1) * len({met for _, met in tried})
 

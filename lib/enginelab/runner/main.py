@@ -41,5 +41,5 @@ def run_study(study: Study, show: Callable[[Update], None], report: Report = Non
         state.open(
             workload, about if tokenizer else None, notes, retry_failed=scheduler.retries_failed_trials
         )
-        scheduler.run(Runner(study, state, workload, progress, report))
+        scheduler.run(Runner(state.study, state, workload, progress, report))
     return directory.path

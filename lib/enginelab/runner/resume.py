@@ -45,7 +45,7 @@ def widened(study: Study, stored: Manifest, arms: list[str]) -> dict[str, Any]:
     """Add the stored arms, loads, lengths and repeats to the study, so that it describes the whole run."""
     parameters, before = without_secrets(study.parameters(), study.secrets), stored.study
     for key, values, earlier in (
-        (study.axis, study.levels, [] if study.has_sessions else before.levels),
+        (study.axis, study.levels, [] if study.kind.searches_load else before.levels),
         ("input_tokens", study.inputs, before.inputs),
         ("output_tokens", study.outputs, before.outputs),
     ):
@@ -64,7 +64,8 @@ def widened(study: Study, stored: Manifest, arms: list[str]) -> dict[str, Any]:
         inherited = {key: stored.arms[arm].get(key, Arm.model_fields[key].default) for key in changed}
         return {**stored.parameters["arms"].get(arm, stored.arms[arm]), **inherited}
 
-    return parameters | {"arms": {arm: parameters["arms"].get(arm) or as_stored(arm) for arm in arms}}
+    own = [arm for arm in arms if not stored.tuning or arm not in stored.tuning.variants]
+    return parameters | {"arms": {arm: parameters["arms"].get(arm) or as_stored(arm) for arm in own}}
 
 
 def conditions(study: Study) -> dict[str, Any]:

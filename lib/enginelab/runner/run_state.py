@@ -19,6 +19,7 @@ from enginelab.store.records import Facts, Manifest, PlannedCell, PromptBlock, n
 from enginelab.store.trial import Trial
 from enginelab.study.arm import Arm
 from enginelab.study.schema import Study
+from enginelab.study.secrets import without_secrets
 from enginelab.workloads.sources import prompt_shape
 from enginelab.workloads.workload import Workload
 
@@ -29,8 +30,16 @@ class RunState:
     """Creating one changes nothing on disk. `open` does, so call that while holding the directory's lock."""
 
     def __init__(self, study: Study, directory: RunDirectory, kind_conditions: dict[str, Any]) -> None:
-        self.directory, self._study = directory, study
-        secrets = study.secrets
+        self.directory, self.asked, secrets = directory, study, study.secrets
+        directory.refuse_stray_trials()
+        stored = directory.manifest() if directory.holds_run() else None
+        stored = stored and stored.blanked(secrets).blanked(stored.secrets)
+        if stored and stored.origin != "measured":
+            raise InputError(f"{directory.path} holds imported results; choose another `out`")
+        self._replaces_smoke = bool(stored and stored.study.smoke)
+        kept = directory.trial_metadata() if stored and not self._replaces_smoke else []
+        tuning = stored.tuning if stored and any(each.succeeded for each in kept) else None
+        self.study = study.with_variants(tuning.variants) if tuning else study  # with the tuner's arms
         self.manifest = manifest = Manifest(
             id=uuid.uuid4().hex,
             origin="measured",
@@ -43,16 +52,10 @@ class RunState:
             forces_length=study.forces_length,
             conditions=resume.conditions(study) | kind_conditions,
             machine=machine.describe(),
-            arms={name: arm.given() for name, arm in study.resolved_arms.items()},
+            arms={name: arm.given() for name, arm in self.study.resolved_arms.items()},
             cells=[],
+            tuning=tuning,
         ).blanked(secrets)
-        directory.refuse_stray_trials()
-        stored = directory.manifest() if directory.holds_run() else None
-        stored = stored and stored.blanked(secrets).blanked(stored.secrets)
-        if stored and stored.origin != "measured":
-            raise InputError(f"{directory.path} holds imported results; choose another `out`")
-        self._replaces_smoke = bool(stored and stored.study.smoke)
-        kept = directory.trial_metadata() if stored and not self._replaces_smoke else []
         self.trials = {(each.cell, each.repeat): each for each in kept}
         self._arms_with_results = {each.arm for each in kept if each.succeeded}
         self.facts: defaultdict[str, Facts] = defaultdict(dict)  # of each arm's stored trials
@@ -85,7 +88,7 @@ class RunState:
     def open(
         self, workload: Workload, tokenizer: str | None, notes: list[str], *, retry_failed: bool
     ) -> None:
-        manifest, study, retried = self.manifest, self._study, []
+        manifest, study, retried = self.manifest, self.study, []
         if self._replaces_smoke:
             self.directory.set_all_aside("smoke")
         for key, meta in list(self.trials.items()):
@@ -101,13 +104,25 @@ class RunState:
         ]
         manifest.tokenizer, manifest.notes = tokenizer, notes
         manifest.inputs, manifest.prompt_shape = workload.inputs, workload.sources.shape
-        self.plan([Task(arm, point, 0) for arm in study.arms for point in study.points])
+        self.plan([Task(arm, point, 0) for arm in self.asked.arms for point in study.points])
 
     def plan(self, tasks: list[Task]) -> None:
         """A planned cell is a row of the results, even if it is never measured."""
         cells = [*self.manifest.cells, *(PlannedCell.of(task.arm, task.point) for task in tasks)]
         self.manifest.cells = list({cell.cell: cell for cell in cells}.values())
         self.save()
+
+    def add_variants(self) -> Study:
+        self.study = self.asked.with_variants(self.manifest.tuning.variants if self.manifest.tuning else {})
+        for name, arm in self.study.resolved_arms.items():
+            self.manifest.arms.setdefault(name, without_secrets(arm.given(), self.study.secrets))
+        self.save()
+        return self.study
+
+    def is_candidate(self, arm: str) -> bool:
+        return bool(
+            self.manifest.tuning and any(each.name == arm for each in self.manifest.tuning.candidates)
+        )
 
     def save(self) -> None:
         self.directory.write_manifest(self.manifest)
@@ -122,16 +137,17 @@ class RunState:
 
     def first_prompt(self, task: Task) -> int:
         """Arms share a block of prompts, but a running server never gets one twice, since it may cache it."""
-        arm, blocks = self._study.resolved_arms[task.arm], self.manifest.prompt_blocks
+        arm, blocks = self.study.resolved_arms[task.arm], self.manifest.prompt_blocks
         server = (
             arm.url
             and hashlib.sha256(f"{self.manifest.arms[task.arm]['url']} {arm.model}".encode()).hexdigest()[:12]
         )
-        shared = blocks.setdefault(f"{task.point.key}/{task.repeat}", [])
+        stage = "search/" if self.is_candidate(task.arm) else ""  # a gain is measured on other prompts
+        shared = blocks.setdefault(f"{stage}{task.point.key}/{task.repeat}", [])
         block = next((block for block in shared if server not in block.servers), None)
         if block is None:
             start = max((each.end for group in blocks.values() for each in group), default=0)
-            size = self._study.requests_at(task.point) or _TIMED_BLOCK
+            size = self.study.requests_at(task.point) or _TIMED_BLOCK
             shared.append(block := PromptBlock(start=start, end=start + size))
         if server:
             block.servers.append(server)
@@ -140,7 +156,7 @@ class RunState:
 
     def refuse_changed_inputs(self, workload: Workload) -> None:
         """Hold the files and the servers against the stored trials, which settings alone cannot do."""
-        manifest, study = self.manifest, self._study
+        manifest, study = self.manifest, self.study
         if not self._arms_with_results:
             return
         if bool(workload.tokenizer) != bool(manifest.tokenizer):
@@ -162,10 +178,10 @@ class RunState:
                 raise self._refusal(f"for the arm '{arm}', {change}")
 
     def _has_work(self, arm: str) -> bool:
-        study = self._study
+        study = self.study
         keys = ((point.cell_of(arm), repeat) for point in study.points for repeat in range(study.rounds))
         # A search chooses its loads as it goes.
-        return study.has_sessions or not all(
+        return study.kind.searches_load or not all(
             key in self.trials and self.trials[key].succeeded for key in keys
         )
 
@@ -183,6 +199,6 @@ def what_is_stored(directory: RunDirectory) -> str:
     manifest, trials = directory.manifest(), len(directory.trial_metadata())
     planned = len(manifest.cells) * (manifest.repeats or 1)
     # A search plans its cells as it goes.
-    is_known = not manifest.study.has_sessions and trials <= planned
+    is_known = not (manifest.study.kind.searches_load or manifest.tuning) and trials <= planned
     stored = f"{trials:,} of {count(planned, 'trial')}" if is_known else count(trials, "trial")
     return f"{stored} {'is' if trials == 1 else 'are'} stored in {resources.as_typed(directory.path)}."

@@ -29,20 +29,26 @@ class Runner:
     ) -> None:
         self.study, self.state, self.workload, self.progress = study, state, workload, progress
         self.prepared: dict[str, Prepared | None] = {}
+        self.skipped: dict[str, str] = {}  # each arm that could not be launched, with the cause
+        self.checked_candidates: set[str] = set()  # the tuner's other candidates get no quality checks
         self._report, self._reported_s = report, time.monotonic()
         self._probed: set[str] = set()
         self._speeds: dict[str, stagger.Speed] = {}
         plan = CheckPlan(study, study.quality, workload) if study.quality and study.quality_checks else None
-        self.quality = plan and QualityChecks(plan, state, progress.say)
+        self.quality = QualityChecks(plan, state, progress.say) if plan else None
 
     def unchecked(self) -> list[str]:
         """The arms that still need a quality check."""
-        return [arm for arm in self.study.arms if self.quality and self.quality.pending(arm)]
+        return [
+            arm
+            for arm in self.study.arms
+            if self.quality and self.quality.pending(arm) and not self.state.is_candidate(arm)
+        ]
 
     def finish_checks(self, may_launch: Callable[[str], bool] = lambda _: True) -> None:
         """Launch each arm once more whose checks could not follow its trials."""
         for arm in self.study.reference_first:
-            if self.quality and self.quality.is_ready(arm) and may_launch(arm):
+            if self.quality and arm in self.unchecked() and self.quality.is_ready(arm) and may_launch(arm):
                 self.measure(arm, [])
 
     def prepare(self, arms: list[str]) -> None:
@@ -56,10 +62,14 @@ class Runner:
             self.progress.say,
         )
         self.state.save()
-        self.prepared = ready.prepared
+        self.prepared |= ready.prepared
         for arm, cause in map_text(ready.failures, self.study.secrets.blank).items():
             self.state.directory.write_launch(new_launch(arm, cause))
-            self.progress.skip(arm, cause)
+            self.skip(arm, cause)
+
+    def add_variants(self) -> None:
+        """Call this after the tuner's log has changed. Its candidates are arms like any other."""
+        self.study = self.state.add_variants()
 
     def report_if_worthwhile(self) -> None:
         since_s = time.monotonic() - self._reported_s
@@ -72,7 +82,7 @@ class Runner:
         """True once for each arm, on its first launch."""
         is_first = arm not in self._probed
         self._probed.add(arm)
-        return is_first and self.study.kind.probes_thoroughly
+        return is_first and self.study.kind.probes_thoroughly and not self.state.is_candidate(arm)
 
     def measure(self, arm: str, tasks: Iterable[Task], *, launches_again: bool = False) -> None:
         """Run the tasks, and then any checks, on one launch. An arm that cannot start is skipped for good."""
@@ -84,7 +94,7 @@ class Runner:
                     session.start()
                     self.progress.launched(arm, session.launch.took_s)
                     self.keep(task, session.measure(self.assign(task, session)))
-                if self.quality:
+                if self.quality and (arm in self.checked_candidates or not self.state.is_candidate(arm)):
                     self.quality.run(arm, session, launches_again=launches_again)
         except LaunchError as fault:
             self.skip(arm, str(fault))
@@ -128,4 +138,5 @@ class Runner:
 
     def skip(self, arm: str, cause: str) -> None:
         self.prepared.pop(arm, None)
+        self.skipped[arm] = self.study.secrets.blank(cause)
         self.progress.skip(arm, cause)

@@ -19,6 +19,7 @@ from enginelab.load.record import Record
 from enginelab.load.schedule import thinking_loop
 from enginelab.load.wire.dialect import Request
 from enginelab.runner.early_stop import ServerWatchdog, SloBreach, slo_columns
+from enginelab.runner.glance import glance
 from enginelab.runner.monitor import Monitor
 from enginelab.runner.task import Assignment, Task
 from enginelab.serving.endpoint import Endpoint
@@ -69,8 +70,13 @@ class TrialRunner:
         meta.succeeded, meta.failed = sum(each.ok for each in records), sum(not each.ok for each in records)
         meta.strain = LoopStats(*map(max, zip(*(astuple(share[1]) for share in shares), strict=True)))
         meta.samples, meta.energy_j = self.monitor.samples, self.monitor.energy_j
-        if meta.sessions:
-            meta.meets_slo = bool(records) and not slo.missed(slo_columns(records), self.study.slo)
+        if self.study.kind.searches_load:
+            columns = slo_columns(records)
+            is_behind = task.point.axis == "request_rate" and slo.queue_grows(columns)
+            meta.meets_slo = bool(records) and not slo.missed(columns, self.study.slo) and not is_behind
+        if self.study.kind.tunes:
+            at_a_rate = task.point.axis == "request_rate"
+            meta.glance = glance(records, meta.samples, self.study.slo, at_a_rate=at_a_rate)
         rows = [self._row(record, True) for record in warmups] + [self._row(each, False) for each in records]
         return Trial(meta, request_table(rows, [record.event_ns for record in warmups + records]))
 
@@ -120,7 +126,10 @@ class TrialRunner:
     def _sweep(self) -> tuple[list[Record], list[Share]]:
         # By default one short wave, so that whatever the engine builds for this load is built.
         point, asked = self.task.point, self.study.warmup_requests
-        users, throwaways = min(point.users, _WARMUP_USERS), self.workload.throwaways(point)
+        users, throwaways = (
+            min(point.users, _WARMUP_USERS),
+            self.workload.throwaways(point, self.assignment.first_prompt),
+        )
         if asked is None:
             throwaways = (
                 replace(each, max_tokens=min(each.max_tokens, _WARMUP_TOKENS)) for each in throwaways

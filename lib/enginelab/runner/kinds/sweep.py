@@ -25,9 +25,9 @@ def rotated(arms: Sequence[str], repeat: int, repeats: int) -> list[str]:
     return [*arms[shift:], *arms[:shift]]
 
 
-def rounds(study: Study) -> list[list[list[Task]]]:
+def rounds(study: Study, arms: Sequence[str]) -> list[list[list[Task]]]:
     """Each round is a list of arm sessions, and each arm session lists the tasks that one launch serves."""
-    arms, points = study.reference_first, study.points
+    points = study.points
     if not study.relaunch and any(not arm.url for arm in study.resolved_arms.values()):
         return [
             [[Task(arm, point, each) for each in range(study.rounds) for point in points] for arm in arms]
@@ -40,7 +40,10 @@ def rounds(study: Study) -> list[list[list[Task]]]:
 
 def _run(runner: Runner) -> None:
     study, state = runner.study, runner.state
-    pending = [[list(filter(state.is_pending, session)) for session in each] for each in rounds(study)]
+    pending = [
+        [list(filter(state.is_pending, session)) for session in each]
+        for each in rounds(study, study.reference_first)
+    ]
     sessions = [session for each in pending for session in each if session]
     all_tasks = [task for session in sessions for task in session]
     runner.progress.expect(all_tasks, state.trials.values())
