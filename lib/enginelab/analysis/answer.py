@@ -20,6 +20,7 @@ class Answer:
     question: str = ""
     margin: str = ""  # by how much the answer wins, and how sure that is
     catches: list[str] = field(default_factory=list)  # whatever could reverse the decision, the biggest first
+    set_aside: list[str] = field(default_factory=list)  # arms that the ranking does not consider
     speed_title: str = ""  # what the answer is decided by
     speeds: dict[str, tuple[float, float, float]] = field(default_factory=dict)  # each arm's, and its range
 
@@ -77,6 +78,13 @@ def query_caveats(run: Results) -> list[str]:
     if run.study.slo != stored.slo:
         was = f"The study's own was {slo_text(stored.slo)}." if stored.slo else "The study had none."
         lines.append(f"This SLO was chosen after measuring. {was}")
+        if run.study.kind.searches_load:
+            lines.append(
+                "The search chose its loads for the study's own SLO, so the range may be wide. "
+                "A trial that it ended early counts only if it misses this SLO too."
+            )
+        elif run.manifest.tuning:
+            lines.append("The tuner chose its settings for the study's own SLO.")
     if run.study.margin_percent != stored.margin_percent:
         was = f"The study's own margin was {stored.margin_percent:g}%."
         lines.append(f"A lead under {run.study.margin_percent:g}% counts as a tie here. {was}")

@@ -18,7 +18,7 @@ from enginelab.store.metrics import THROUGHPUT, WITH_INTERVALS
 from enginelab.store.records import Launch, Manifest
 from enginelab.study.point import Point
 from enginelab.study.schema import Study
-from enginelab.study.slo import missed
+from enginelab.study.slo import missed, queue_grows
 
 Row = dict[str, Any]
 _FLOOR_SLACK = 1.02  # a datasheet's figures are rounded
@@ -48,7 +48,10 @@ def build_cell(
         row |= {"host": launch.host, "gpus": launch.gpus, "hardware": hardware_of(launch)}
         row["cut_short"] = bool(trial.meta.sessions and trial.meta.sessions.cut_short)
         figures = trial.meta.summary or summary.summarize(trial.columns, [trial.totals], study.slo)
-        cell.trial_rows.append(row | figures | {"meets_slo": _meets_slo(figures, [trial], study.slo)})
+        row |= figures | {"meets_slo": _meets_slo(figures, [trial], study.slo)}
+        if planned["request_rate"] and not trial.meta.summary and trial.meta.window_s is None:
+            row["queue_grows"] = queue_grows(trial.columns)
+        cell.trial_rows.append(row)
     if any(trial.meta.summary is not None for trial in trials):
         _pool_imported(cell, trials)
     else:
@@ -57,11 +60,19 @@ def build_cell(
         cell.flags += fairness.unlike_repeats(cell.trial_rows)
     row = cell.row
     row["meets_slo"] = _meets_slo(row, trials, study.slo)
+    if growing := [each["queue_grows"] for each in cell.trial_rows if "queue_grows" in each]:
+        row["queue_grows"] = 2 * sum(growing) > len(growing)
+    if study.kind.searches_load:  # a rate that cannot be kept up would miss the SLO in a longer trial
+        for each in (each for each in (row, *cell.trial_rows) if each.get("queue_grows")):
+            each["meets_slo"] = False
+    elif row.get("queue_grows"):
+        reason = "requests arrived faster than they were served, so a longer trial would show longer waits"
+        cell.flags.append(Flag("queue_grows", reason))
     for name in WITH_INTERVALS:
         repeats = (math.nan if each.get(name) is None else each[name] for each in cell.trial_rows)
         row[f"{name}_low"], row[f"{name}_high"] = interval(row.get(name, math.nan), repeats)
     row["few_samples"] = summary.too_few_samples(row.get("requests", math.nan) - row.get("failed", 0))
-    if len(trials) < (manifest.repeats or 1) and not trials[0].meta.sessions:
+    if len(trials) < (manifest.repeats or 1) and not (trials[0].meta.sessions or study.kind.searches_load):
         why = f" ({failure.error})" if failure else ""
         cell.flags.append(Flag("missing_repeats", f"it has {len(trials)} of {manifest.repeats} repeats{why}"))
     if (price := study.gpu_price_per_hour) and row.get(THROUGHPUT, 0) > 0:
@@ -107,7 +118,7 @@ def _pool(cell: Cell, trials: list[TrialFigures], arm: ArmRecord, manifest: Mani
     cell.flags += fairness.check_cell(evidence)
     if cell.row["request_rate"] and (study.trace or study.arrival == "constant"):
         cell.flags += fairness.offered_rate(cell.row["offered_per_s"], cell.row["request_rate"])
-    if trials[0].meta.sessions or study.trace:
+    if trials[0].meta.sessions or study.trace or study.prefix_tokens:
         cell.row |= reuse.figures(columns, trials)
     if cell.row["failed"] == cell.row["requests"]:
         faults = [flag.reason for flag in cell.flags if flag.material]

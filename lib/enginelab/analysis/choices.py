@@ -11,10 +11,11 @@ from enginelab.analysis import judged, verdicts
 from enginelab.analysis.answer import Answer
 from enginelab.analysis.kinds import capacity, sweep
 from enginelab.analysis.results import Results
+from enginelab.analysis.searches import range_words, supported
 from enginelab.analysis.statistics import rank
 from enginelab.analysis.wording import LATENCY_WORDS, arm_words
 from enginelab.store.metrics import METRICS, THROUGHPUT
-from enginelab.study.bracket import Bracket
+from enginelab.study.bracket import Bracket, LoadScale
 from enginelab.study.slo import percentile_of
 
 MAX_ANSWERS = 100_000  # enough for every subset of 12 arms at 24 load points
@@ -29,16 +30,16 @@ class TooManyAnswersError(Exception):
 def choices(run: Results, found: Answer) -> Json | None:
     """None if there is nothing to choose from. `report/templates/page.js` reads the result."""
     keys = list(run.study.slo)
-    if not run.study.has_sessions:
+    if not run.study.kind.searches_load:
         unlimited = (name for name in ("ttft", "tpot") if not any(key.startswith(name) for key in keys))
         keys += [key for name in unlimited if run.cells[key := f"{name}_p95_ms"].notna().any()]
     figures = judged.by_cell(run, keys)
-    tables = _search(run, keys) if run.study.has_sessions else _sweep(run, found, keys, figures)
+    tables = _search(run, keys) if run.study.kind.searches_load else _sweep(run, found, keys, figures)
     if run.study.smoke or not tables:
         return None
     arms = [
         {"name": name, "words": arm_words(run, name), "command": arm.latest.command or ""}
-        | {"gpus": arm.gpu_count or run.study.tp or 1}
+        | {"gpus": arm.gpu_count or run.study.tp or 1, "shown": name not in found.set_aside}
         for name, arm in run.arms.items()
     ]
     limits = [_limit(key, run.study.slo.get(key), (each[key] for each in figures.values())) for key in keys]
@@ -63,7 +64,7 @@ def _sweep(run: Results, found: Answer, keys: list[str], figures: Mapping[str, M
     leads: dict[str, int] = {}
     groups: dict[str, list[Json]] = {}
     for point, cells in sound.items():
-        metric = sweep.deciding_metric(point)
+        metric = verdicts.deciding_metric(point)
         repeats = {cell["arm"]: verdicts.usable_repeats(cell, trials, metric) for cell in cells}
         repeated = {arm: values for arm, values in repeats.items() if len(values) > 1}
         rows = [
@@ -142,19 +143,26 @@ def _search(run: Results, keys: list[str]) -> Json:
         outcomes: dict[tuple[Any, ...], int] = {}
         table = []
         for limits in product(*([0, *own] for own in steps)):
-            bracket = _bracket(trials, dict(zip(keys, limits, strict=True)))
-            words = capacity.supported(bracket), capacity.range_words(bracket)
+            bracket = _bracket(trials, dict(zip(keys, limits, strict=True)), each.scale)
+            words = supported(bracket, each.scale), range_words(bracket, each.scale)
             outcome = bracket.holds, bracket.low, _finite(bracket.high), *words
             table.append(outcomes.setdefault(outcome, len(outcomes)))
         arm = list(run.arms).index(each.name)
         searches.append({"arm": arm, "steps": steps, "table": table, "outcomes": list(outcomes)})
-    return {"searches": searches, "users": run.study.users or 1} if searches else {}
+    return (
+        {"searches": searches, "users": run.study.users if run.study.has_sessions else None}
+        if searches
+        else {}
+    )
 
 
-def _bracket(trials: list[tuple[dict[Any, Any], dict[str, float]]], slo: Mapping[str, float]) -> Bracket:
+def _bracket(
+    trials: list[tuple[dict[Any, Any], dict[str, float]]], slo: Mapping[str, float], scale: LoadScale
+) -> Bracket:
     judgements = []
     for trial, figures in trials:
         met = all(figures[key] <= limit for key, limit in slo.items()) and pd.isna(trial["halted"])
+        met = met and trial["queue_grows"] is not True
         if not (met and trial["cut_short"]):  # it might have missed these limits too, had it gone on
-            judgements.append((int(trial["concurrency"]), bool(met)))
+            judgements.append((scale.steps(trial[scale.axis]), bool(met)))
     return Bracket.of(judgements)

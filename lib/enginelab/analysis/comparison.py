@@ -76,7 +76,10 @@ def _derive(stored: dict[str, StoredRun], query: Query) -> Results:
         manifest,
         manifest.study.model_copy(update=query.keys),
         arms,
-        **{name: stacked(name) for name in ("requests", "trials", "cells", "checks", "samples", "quality")},
+        **{
+            name: stacked(name)
+            for name in ("requests", "trials", "cells", "checks", "samples", "quality", "candidates")
+        },
         query=query,
         derive=partial(_derive, stored),
         differences=differing,

@@ -15,6 +15,8 @@ _INNER_FORMULA = re.compile(r"([;\t\n])(?=[ \"]*[=+@])")
 
 def _harmless(value: Any) -> Any:
     """A leading apostrophe makes a spreadsheet show text that it would otherwise run."""
+    if isinstance(value, dict):
+        value = json.dumps(value)
     if isinstance(value, list):
         value = " ".join(map(str, value))
     if not isinstance(value, str):

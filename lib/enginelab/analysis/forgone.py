@@ -35,7 +35,9 @@ def worse_answers(run: Results, found: Answer, point: Point, verdict: Verdict) -
                 for own in cells
             )
         ]
-        speed, is_gain = _speed_words(run, cell, best, metric, (cell[metric] / best[metric]) ** sign)
+        speed, is_gain = _speed_words(
+            run, cell, best, metric, verdicts.times_better(cell[metric], best[metric], metric)
+        )
         if heavier:
             speed, is_gain = f"{speed} and meets the latency target up to {heavier[-1].load}", True
         link = "but" if is_gain else "and"

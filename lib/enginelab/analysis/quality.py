@@ -6,10 +6,10 @@ from dataclasses import asdict, fields
 import pandas as pd
 
 from enginelab.analysis.results import Results
+from enginelab.analysis.searches import QUALITY_FLAG
 from enginelab.common.text import join
 from enginelab.quality.judgement import METRICS, PASSES, UNKNOWN, QualityFinding
 
-FLAG = "quality_failed"
 CHECK_WORDS = {"divergence": "divergence", "needles": "long-context recall", "tool_calls": "tool calls"}
 _CHECK_OF = {metric: check for check, metrics in METRICS.items() for metric in metrics}
 
@@ -22,7 +22,7 @@ def quality_table(findings: Iterable[QualityFinding]) -> pd.DataFrame:
 def failed_only_quality(run: Results) -> dict[str, str]:
     """Each cell whose speed is sound but whose answers are not, with a phrase that says how."""
     faults = run.checks[run.checks["material"].astype(bool)].groupby("cell").filter(lambda own: len(own) == 1)
-    own = faults[faults["flag"] == FLAG]
+    own = faults[faults["flag"] == QUALITY_FLAG]
     return dict(zip(own["cell"], own["reason"].str.removeprefix("it "), strict=True))
 
 

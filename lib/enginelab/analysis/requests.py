@@ -102,5 +102,5 @@ def as_frame(parts: list[dict[str, Any]]) -> pd.DataFrame:
     )
     return frame.astype(
         dict.fromkeys(_COUNTS, "Int64")
-        | {"error": "string", "tpot_unknown_because": "string", "degenerate": bool}
+        | {"error": "string", "label": "string", "tpot_unknown_because": "string", "degenerate": bool}
     )

@@ -9,6 +9,8 @@ from typing import Any, Self
 import pandas as pd
 
 from enginelab.analysis.arms import ArmRecord
+from enginelab.analysis.gains import tuning_table
+from enginelab.analysis.searches import capacity_table, search_results
 from enginelab.analysis.verdicts import by_cell, verdict_table
 from enginelab.common.errors import InputError
 from enginelab.common.strict import Role
@@ -46,6 +48,7 @@ class Results:
     checks: pd.DataFrame  # one row for each flag of a cell
     samples: pd.DataFrame  # of the GPUs and the engine's own metrics
     quality: pd.DataFrame  # one row for each arm and metric of the quality checks
+    candidates: pd.DataFrame  # one row for each set of settings that the tuner tried
     query: Query
     derive: Callable[[Query], "Results"]  # from the same records, which are read only once
     differences: pd.DataFrame | None = None  # between the runs that were combined into this one
@@ -72,6 +75,17 @@ class Results:
     @cached_property
     def verdicts(self) -> pd.DataFrame:
         return typed(verdict_table(self.cells, self.trials, self.margin))
+
+    @cached_property
+    def capacity(self) -> pd.DataFrame:
+        """One row for each arm of a search for the highest load."""
+        scale, is_search = self.study.load_scale, self.study.kind.searches_load and not self.study.smoke
+        return capacity_table(search_results(self.trials, self.checks, scale) if is_search else [], scale)
+
+    @cached_property
+    def tuning(self) -> pd.DataFrame:
+        """One row for each arm that was tuned."""
+        return tuning_table(self.manifest.tuning, self.shown_cells, self.trials, self.margin)
 
     @cached_property
     def shown_cells(self) -> pd.DataFrame:
@@ -122,7 +136,7 @@ class Results:
         keys = {key: getattr(checked, key) for key, value in keys.items() if value is not None}
         if checked.baseline and checked.baseline not in self.arms:
             raise InputError(unknown("baseline arm", checked.baseline, self.arms))
-        if self.study.has_sessions and keys.get("slo") == {}:
+        if self.study.kind.searches_load and keys.get("slo") == {}:
             raise InputError(f"{self.study.kind.noun} needs an `slo`")
         return self.of(self.derive(replace(self.query, keys={**self.query.keys, **keys})))
 

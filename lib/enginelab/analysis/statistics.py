@@ -89,6 +89,21 @@ def rank(
     return Ranking(best, tuple(gaps), (best, *close))
 
 
+def contrast(changed: Sequence[Sequence[float]], unchanged: Sequence[Sequence[float]]) -> tuple[float, float]:
+    """The geometric mean ratio of some arms to as many others, and the factor of its 95% interval.
+
+    Each arm has its repeats. Their variance is pooled, and the factor is unknown without two repeats.
+    """
+    sides = [[list(map(math.log, arm)) for arm in side] for side in (changed, unchanged)]
+    arms = [*sides[0], *sides[1]]
+    ratio = math.exp(fmean(map(fmean, sides[0])) - fmean(map(fmean, sides[1])))
+    if not (degrees := sum(len(arm) - 1 for arm in arms)):
+        return ratio, math.nan
+    pooled = sum(_variance(arm) * (len(arm) - 1) for arm in arms if len(arm) > 1) / degrees
+    error = math.sqrt(pooled * sum(1 / len(arm) for arm in arms)) / len(changed)
+    return ratio, math.exp(_t95(degrees) * error)
+
+
 Pair = tuple[Sequence[float], Sequence[float]]  # one cell's repeats in two runs
 _BORROWED_DEGREES = 2  # a pair has at most this many times its own degrees of freedom
 

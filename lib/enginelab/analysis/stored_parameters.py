@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from enginelab.analysis.results import Results
 from enginelab.common.errors import InputError
 from enginelab.common.strict import Role
-from enginelab.study.keys import StudyKeys
+from enginelab.study.keys import AUTO, StudyKeys
 from enginelab.study.point import AXES
 from enginelab.study.secrets import find_secrets, without_secrets
 
@@ -21,7 +21,9 @@ def apply_parameters(run: _Results, parameters: Mapping[str, Any]) -> _Results:
     given = {key: value for key, value in parameters.items() if value is not None and key != "notebook"}
     arms = given.pop("arms", None)
     judging = {key: given.pop(key) for key in StudyKeys.keys_with(Role.JUDGES) if key in given}
-    asked = StudyKeys.parse(given | {"arms": arms if isinstance(arms, Mapping) else {}})
+    asked = StudyKeys.parse(
+        given | {"notebook": run.study.notebook, "arms": arms if isinstance(arms, Mapping) else {}}
+    )
     stored = dict(run.study) | {
         "seed": run.manifest.seed,
         "headers": run.manifest.parameters.get("headers", {}),
@@ -37,9 +39,15 @@ def apply_parameters(run: _Results, parameters: Mapping[str, Any]) -> _Results:
             f"`{differing[0]}` cannot apply, since `stored_run` reads a run that was measured otherwise; "
             "set one of the two to None"
         )
-    wanted = {column: getattr(asked, key) for key, column in _COLUMNS.items() if key in given}
+    wanted = {
+        column: getattr(asked, key)
+        for key, column in _COLUMNS.items()
+        if key in given and not getattr(asked, key) == stored[key] == AUTO
+    }
     if arms is not None:
-        wanted["arm"] = arms
+        names = list(asked.arms) or ([arms] if isinstance(arms, str) else list(arms))
+        tuned = run.manifest.tuning.tuned_arms if run.manifest.tuning else {}
+        wanted["arm"] = [*names, *(tuned[name] for name in names if name in tuned)]
     if wanted:
         run = run.select(**wanted)
     return run.rejudge(**judging) if judging else run

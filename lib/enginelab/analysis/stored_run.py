@@ -28,6 +28,8 @@ class StoredRun:
     flags: dict[str, list[Flag]]  # of each cell that has a stored trial which does not count
     left_out: list[str]  # a sentence about each file that does not count
     check_results: dict[tuple[str, str], CheckResult]
+    # The tuner's candidates, whose trials are in `trials` too. They only chose, so no ranking has them.
+    candidates: dict[str, tuple[Row, ArmRecord]]
 
     @classmethod
     def read(cls, path: Path) -> "StoredRun":
@@ -46,7 +48,11 @@ class StoredRun:
         arms = read_arms(manifest, [launch for launch in launches if launch.id not in changed])
         pooled = _by_cell((trial for trial in trials if trial.meta.launch not in changed), planned, arms)
         flags = {cell: _flags(cell, directory, trials, changed) for cell in planned}
-        return cls(directory.path, manifest, arms, planned, pooled, flags, directory.notes(), checked)
+        names = {each.name for each in manifest.tuning.candidates} if manifest.tuning else set()
+        tried = {cell["arm"]: (cell, arms[cell["arm"]]) for cell in planned.values() if cell["arm"] in names}
+        arms = {name: arm for name, arm in arms.items() if name not in names}
+        planned = {name: cell for name, cell in planned.items() if cell["arm"] not in names}
+        return cls(directory.path, manifest, arms, planned, pooled, flags, directory.notes(), checked, tried)
 
 
 def _changed_launches(launches: Iterable[Launch], measured: set[str | None]) -> dict[str | None, str]:

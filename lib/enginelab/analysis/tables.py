@@ -9,10 +9,12 @@ import pandas as pd
 from enginelab.analysis import fairness, quality
 from enginelab.analysis.arms import ArmRecord
 from enginelab.analysis.broken_models import broken_models
+from enginelab.analysis.candidates import candidate_table
 from enginelab.analysis.cells import Cell, Row, build_cell
 from enginelab.analysis.fairness import Flag
 from enginelab.analysis.requests import as_frame, timed
 from enginelab.analysis.results import CELL_FIGURES, Query, Results, typed
+from enginelab.analysis.searches import QUALITY_FLAG
 from enginelab.analysis.stored_run import StoredRun
 from enginelab.quality.judgement import QualityFinding, judge, why_it_fails
 from enginelab.store.metrics import METRICS
@@ -25,10 +27,10 @@ _CELL_COLUMNS = [
     *_KEYS,
     *("engine", "origin", "repeats", "requests", "failed", "flags", "ranked", "not_ranked_because"),
     *CELL_FIGURES,
-    *("few_samples", "meets_slo", "slo_misses", "error", "log_tail"),
+    *("few_samples", "meets_slo", "slo_misses", "queue_grows", "error", "log_tail"),
 ]
 _ABOUT_TRIAL = ["repeat", "started", "launch", "halted", "host", "gpus", "hardware", "requests", "failed"]
-_TRIAL_COLUMNS = [*_KEYS, *_ABOUT_TRIAL, *_FIGURES, "meets_slo", "cut_short"]
+_TRIAL_COLUMNS = [*_KEYS, *_ABOUT_TRIAL, *_FIGURES, "meets_slo", "cut_short", "queue_grows"]
 _ABOUT_REQUEST = ["repeat", "ok", "error", "input_tokens", "output_tokens"]
 _REQUESTS_FIRST = [*_KEYS, *_ABOUT_REQUEST, "ttft_ms", "tpot_ms", "latency_ms"]
 
@@ -79,6 +81,7 @@ def derive(stored: StoredRun, query: Query) -> Results:
         checks=typed(pd.DataFrame(checks, columns=[*_KEYS, "flag", "material", "reason"])),
         samples=pd.DataFrame(samples, columns=None if samples else ["cell", "arm", "repeat", "at_s"]),
         quality=quality.quality_table(findings),
+        candidates=candidate_table(stored, study, {cell.row["arm"] for cell in cells}),
         query=query,
         derive=partial(derive, stored),
     )
@@ -112,7 +115,7 @@ def _check_quality(cells: list[Cell], stored: StoredRun) -> list[QualityFinding]
         findings += (own := judge(study.quality, arm, stored.check_results))
         if why := why_it_fails(own):
             for cell in (cell for cell in cells if cell.row["arm"] == arm):
-                cell.flags.append(Flag(quality.FLAG, f"it {why}", True))
+                cell.flags.append(Flag(QUALITY_FLAG, f"it {why}", True))
     return findings
 
 

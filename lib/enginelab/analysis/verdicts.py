@@ -9,12 +9,23 @@ import pandas as pd
 
 from enginelab.analysis.statistics import Gap, Ranking, rank
 from enginelab.common.text import join
-from enginelab.store.metrics import METRICS, label
+from enginelab.store.metrics import METRICS, THROUGHPUT, label
 from enginelab.study.point import COLUMNS, Point
 
 WINNER, TIE, NOT_COMPARABLE = "winner", "tie", "not_comparable"
 _FINDING_COLUMNS = ["metric", "outcome", "winner", "reason", "leaders", "runner_up"]
 VERDICT_COLUMNS = [*COLUMNS, *_FINDING_COLUMNS, "ratio", "ratio_low", "ratio_high", "left_out"]
+
+
+def deciding_metric(point: Point) -> str:
+    # At an arrival rate, every arm that keeps up has the same throughput.
+    return "latency_p50_ms" if point.axis == "request_rate" else THROUGHPUT
+
+
+def times_better(value: float, other: float, metric: str) -> float:
+    if not (value > 0 and other > 0):
+        return math.nan
+    return value / other if METRICS[metric].better == "higher" else other / value
 
 
 def lead(gap: Gap, metric: str) -> str:

@@ -33,6 +33,11 @@ def arm_words(run: Results, name: str) -> str:
     if not (engine := settings.engine_spec):
         return name
     title = engine.title or engine.name
+    log = run.manifest.tuning
+    if base := next((arm for arm, tuned in log.tuned_arms.items() if tuned == name), None) if log else None:
+        return f"{arm_words(run, base)} with tuned settings"
+    if settings.vary and not log and name.startswith(f"{engine.name} "):
+        return f"{title} with {name.removeprefix(engine.name).strip()}"
     if name.partition(" (")[0] == engine.name:  # a compared run's name may follow
         return title + name.removeprefix(engine.name)
     others = [arm.settings for arm in run.stored_arms.values() if arm.settings.engine == settings.engine]
@@ -41,6 +46,8 @@ def arm_words(run: Results, name: str) -> str:
         for key, say in _SETTINGS.items()
         if (value := getattr(settings, key)) and any(getattr(other, key) != value for other in others)
     ]
+    if settings.vary and not log:
+        return f"{title} ({name})"
     if apart:
         return f"{title} with {join(apart)} ({name})"
     is_plain = any(getattr(other, key) != getattr(settings, key) for other in others for key in _SETTINGS)

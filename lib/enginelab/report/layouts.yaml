@@ -2,15 +2,18 @@
 # nothing that is saved under notebooks/ reaches them. A test keeps those notebooks in step with it.
 reports:
   engine_comparison:
-    [answer, throughput, frontier, latency, distributions, goodput, timeline, verdicts, quality, results,
-     checks, provenance]
+    [answer, highest_load, effects, throughput, frontier, latency, labels, distributions, goodput, timeline,
+     verdicts, quality, results, checks, provenance]
   quantization:
-    [answer, quality, throughput, latency, verdicts, results, checks, provenance]
+    [answer, quality, highest_load, effects, throughput, latency, labels, verdicts, results, checks, provenance]
+  tuning:
+    [answer, tuning, candidates, labels, distributions, quality, results, checks, provenance]
   decode_grid:
-    [answer, grid, speedups, throughput, frontier, latency, distributions, goodput, timeline, verdicts,
-     quality, results, checks, provenance]
+    [answer, grid, speedups, effects, throughput, frontier, latency, labels, distributions, goodput, timeline,
+     verdicts, quality, results, checks, provenance]
   endpoint_profile:
-    [answer, profile, distributions, throughput, latency, timeline, results, checks, provenance]
+    [answer, highest_load, profile, labels, distributions, throughput, latency, timeline, results, checks,
+     provenance]
   capacity:
     [answer, capacity, cliff, quality, plan, timeline, results, checks, provenance]
   compare_runs:
@@ -41,7 +44,7 @@ sections:
       TTFT is the wait for the first token, and TPOT the time for each token after it. Lower is better.
     views: [latency]
   distributions:
-    heading: "### Distributions"
+    heading: "## Distributions"
     text: >-
       Every successful request at one load. A curve further left is better, and a long flat top is a slow
       tail.
@@ -61,6 +64,35 @@ sections:
     text: >-
       The arms are ranked at each load, with the repeat as the unit of evidence.
     views: [verdicts]
+  highest_load:
+    heading: "## The highest load"
+    text: >-
+      The highest load at which each arm met the SLO, found by bisection. An arrival rate also fails if the
+      queue keeps growing.
+    views: [capacity]
+  effects:
+    heading: "## What each setting did"
+    text: >-
+      Each value is set against the setting's first one, in pairs of arms that are otherwise the same. Speed is
+      throughput, or at an arrival rate, the inverse of the median latency.
+    views: [effects]
+  labels:
+    heading: "## Each kind of request"
+    text: >-
+      The SLO is judged on all requests together. Here each kind stands alone, with its repeats pooled.
+    views: [labels]
+  tuning:
+    heading: "## What tuning gained"
+    text: >-
+      These figures come from new launches and new prompts, after the search, with the tuned and the untuned
+      arm taking turns.
+    views: [tuning]
+  candidates:
+    heading: "## What was tried"
+    text: >-
+      Each candidate changes one setting of the best one before it. Most had a single launch, so an effect of a
+      few percent may be luck. These trials only chose the settings, and count in no ranking.
+    views: [candidates]
   quality:
     heading: "## Answer quality"
     text: >-

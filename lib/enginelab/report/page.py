@@ -21,6 +21,7 @@ WORKBENCH = "workbench"  # the tag of cells that serve whoever runs the notebook
 
 def render(cells: Sequence[NotebookNode]) -> str:
     cells = [cell for cell in cells if WORKBENCH not in cell.metadata.get("tags", ())]
+    cells = _that_apply(cells)
     outputs = (output for cell in cells for output in cell.get("outputs", ()))
     titles = (output.get("metadata", {}).get("text/html", {}).get("title") for output in outputs)
     markdown = mistune.create_markdown(escape=False, plugins=["table", "strikethrough"])
@@ -42,6 +43,18 @@ def render(cells: Sequence[NotebookNode]) -> str:
         panel_px=_PANEL_PX,
         lab_style=LAB_STYLE,
     )
+
+
+def _that_apply(cells: list[NotebookNode]) -> list[NotebookNode]:
+    """Leave out each view that does not apply to the run, with the heading that stands before it."""
+    kept: list[NotebookNode] = []
+    for cell in cells:
+        abouts = (output.get("metadata", {}).get("text/html", {}) for output in cell.get("outputs", ()))
+        if all(about.get("applies", True) for about in abouts):
+            kept.append(cell)
+        elif kept and kept[-1].cell_type == "markdown" and kept[-1].source.startswith("## "):
+            kept.pop()
+    return kept
 
 
 def _is_record(path: Path) -> bool:

@@ -11,9 +11,9 @@ from enginelab.common import resources
 class Run(Results):
     """A stored run, with its `path` and its tables as DataFrames.
 
-    The tables are `requests`, `trials`, `cells`, `verdicts`, `checks`, `samples` and `quality`.
-    docs/metrics.md lists their columns. `select` and `rejudge` give a new `Run`, and `write_report` saves
-    one as HTML.
+    The tables are `requests`, `trials`, `cells`, `verdicts`, `checks`, `samples`, `quality`, `capacity`,
+    `tuning` and `candidates`. docs/metrics.md lists their columns. `select` and `rejudge` give a new `Run`,
+    and `write_report` saves one as HTML.
     """
 
     def write_report(self, path: str | os.PathLike[str]) -> Path:

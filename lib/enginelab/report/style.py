@@ -45,7 +45,7 @@ def looks(engines: Mapping[str, str | None]) -> dict[str, Look]:
 
 
 def short(name: str) -> str:
-    return name if len(name) <= 40 else f"{name[:19]}…{name[-20:]}"
+    return name if len(name) <= 56 else f"{name[:23]}…{name[-32:]}"
 
 
 def plain_numbers(axis: Axis) -> None:

@@ -77,7 +77,8 @@ class View:
     `figures` lists its matplotlib Figures, and `data` is the DataFrame behind them or behind its table.
     """
 
-    def __init__(self, *parts: Chart | Html, data: pd.DataFrame | None = None) -> None:
+    def __init__(self, *parts: Chart | Html, data: pd.DataFrame | None = None, applies: bool = True) -> None:
+        self.applies = applies  # otherwise a notebook says why not, and a report leaves its section out
         self.parts = list(parts)
         self.data = pd.DataFrame() if data is None else data.reset_index(drop=True)
 
@@ -89,7 +90,10 @@ class View:
         """Each part as a notebook stores it: its content and its metadata, both by MIME type."""
         for part in self.parts:
             if isinstance(part, Html):
-                yield {"text/html": part._repr_html_()}, {"text/html": {"title": part.title}}
+                yield (
+                    {"text/html": part._repr_html_()},
+                    {"text/html": {"title": part.title, "applies": self.applies}},
+                )
             else:
                 yield part.bundle()
 

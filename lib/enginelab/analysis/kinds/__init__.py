@@ -5,6 +5,7 @@ from importlib import import_module
 from enginelab.analysis import quality
 from enginelab.analysis.answer import Answer, caveats, query_caveats, warn_of_loops
 from enginelab.analysis.catches import catches
+from enginelab.analysis.labels import hidden_misses
 from enginelab.analysis.results import Results
 from enginelab.common.text import count
 
@@ -16,7 +17,7 @@ def decide(run: Results) -> Answer:
         answer = Answer(f"Smoke test: {answered}. It says nothing of their speed.")
     else:
         answer = import_module(f"{__name__}.{run.study.kind.module}").conclude(run)
-        answer.catches += [*quality.unknowns(run, answer.arms), *catches(run)]
+        answer.catches += [*quality.unknowns(run, answer.arms), *hidden_misses(run, answer), *catches(run)]
         answer.details += quality.passes(run, answer.arms)
         warn_of_loops(run, answer)
     answer.caveats = [*query_caveats(run), *caveats(run), *answer.caveats, *run.manifest.notes]

@@ -8,37 +8,39 @@ from typing import Any
 import pandas as pd
 
 from enginelab import sizing
-from enginelab.analysis import quality
 from enginelab.analysis.answer import Answer, thin_percentiles
 from enginelab.analysis.arms import ArmRecord
 from enginelab.analysis.fairness import MAX_FAILED_SHARE
 from enginelab.analysis.results import Results
+from enginelab.analysis.searches import SearchResult, range_words, search_results, supported
 from enginelab.analysis.wording import arm_words, model_words, too_few
 from enginelab.common.text import count, join, rounded
 from enginelab.store.metrics import label
-from enginelab.study.bracket import Bracket
 from enginelab.study.point import Point
 
-_SIGNS_OF_OVERLOAD = ("failed_requests", "engine_failed", "launch_failed", "not_measured")
 _POOR_HIT_SHARE = 0.9
 _HEADROOM = 1.1  # sessions grow, and a cache that is just full already evicts
 Row = Mapping[Any, Any]
 
 
 @dataclass(frozen=True)
-class Capacity:
-    name: str
+class Capacity(SearchResult):
     arm: ArmRecord
-    bracket: Bracket
-    cells: Mapping[int, Row]  # by users
-    fault: str | None  # why it is not ranked
-    has_sound_speed: bool  # it has no fault, or only its answers are worse
+    cells: Mapping[int, Row]  # by the load, in steps
+
+    @property
+    def supported(self) -> str:
+        return supported(self.bracket, self.scale)
+
+    @property
+    def range_words(self) -> str:
+        return range_words(self.bracket, self.scale)
 
     @property
     def span(self) -> str:
-        bracket = self.bracket
+        bracket, level = self.bracket, self.scale.level
         is_open = bracket.high == math.inf or not bracket.holds
-        return supported(bracket) + ("" if is_open else f" ({bracket.low:,}–{bracket.high:,.0f})")
+        return self.supported + ("" if is_open else f" ({level(bracket.low):,g}–{level(bracket.high):,g})")
 
     @property
     def slots(self) -> int | None:
@@ -65,7 +67,7 @@ class Capacity:
 
     @property
     def is_cache_bound(self) -> bool:
-        if not (over := self.over):
+        if not (over := self.over) or pd.isna(over["working_set_tokens"]):
             return False
         if pd.notna(over["hit_share"]):
             return bool(over["hit_share"] < _POOR_HIT_SHARE)
@@ -80,35 +82,29 @@ def _room_tokens(deployment: sizing.Deployment) -> float:
 
 def capacities(run: Results) -> list[Capacity]:
     """The capacity of each arm that has a trial, the largest first."""
-    found = []
-    is_unknown = run.trials["meets_slo"].isna() & run.trials["halted"].isna() & (run.trials["requests"] > 0)
-    for name, trials in run.trials[~is_unknown].groupby("arm", sort=False):
-        met = trials["meets_slo"].eq(True) & trials["halted"].isna()
-        bracket = Bracket.of(zip(map(int, trials["concurrency"]), map(bool, met), strict=True))
-        cells = {cell["concurrency"]: cell for cell in run.cells[run.cells["arm"] == name].to_dict("records")}
-        checks = run.checks[(run.checks["arm"] == name) & run.checks["material"].astype(bool)]
-        checks = checks[
-            ~checks["flag"].isin(_SIGNS_OF_OVERLOAD) & (checks["concurrency"] <= bracket.fails_at)
-        ]
-        of_speed = checks[checks["flag"] != quality.FLAG]
-        fault = next(iter([*of_speed["reason"], *checks["reason"]]), None)
-        found.append(Capacity(str(name), run.arms[str(name)], bracket, cells, fault, of_speed.empty))
-    return sorted(found, key=lambda each: (-each.bracket.holds, -each.bracket.low))
+    scale, found = run.study.load_scale, []
+    for each in search_results(run.trials, run.checks, scale):
+        own = run.cells[(run.cells["arm"] == each.name) & run.cells[scale.axis].notna()].to_dict("records")
+        cells = {scale.steps(cell[scale.axis]): cell for cell in own}
+        found.append(Capacity(**vars(each), arm=run.arms[each.name], cells=cells))
+    return found
 
 
 def limit(capacity: Capacity) -> str:
     """Say why the arm holds no more users."""
     if not (over := capacity.over):
         return "no heavier load was tried"
-    at = f"at {count(over['concurrency'], 'user')}"
+    at = f"at {Point.of(over).load}"
     too_many_failed = over["failed"] > MAX_FAILED_SHARE * over["requests"]
     if "engine_failed" in over["flags"] or too_many_failed or not over["requests"]:
         return f"{at} {over['not_ranked_because']}"
     misses = [f"{label(key)} is {rounded(over[key])} ms" for key in over["slo_misses"] if pd.notna(over[key])]
+    if over["queue_grows"] is True:
+        misses.append("the queue keeps growing")
     missed = f"{at} {join(misses or ['most trials missed the SLO'])}"
     if not capacity.is_cache_bound:
         share: float = over["cached_share"]
-        reused = f", though {share:.0%} of the prompt tokens are reused" if pd.notna(share) else ""
+        reused = f", though {share:.0%} of the prompt tokens are reused" if share > 0.05 else ""
         return f"{missed} with {rounded(over['in_flight_mean'])} requests in flight on average{reused}"
     cache = f" against a cache of {capacity.cache[0]:,} ({capacity.cache[1]})" if capacity.cache else ""
     if capacity.slots and capacity.slots < over["concurrency"]:
@@ -154,57 +150,48 @@ def remedies(capacity: Capacity, target: int) -> Iterator[str]:
         yield "a looser SLO or faster hardware, since it was not seen to hold any load"
 
 
-def range_words(bracket: Bracket) -> str:
-    if not bracket.trials:
-        return "Every trial was ended early, so none can be judged."
-    met = f"Every trial with {count(bracket.low, 'user')} met the latency target." if bracket.low else ""
-    if bracket.high == math.inf:
-        return f"{met} No heavier load missed it every time, so the limit may be higher.".strip()
-    return (
-        f"{met} None with {bracket.high + 1:,.0f} did."
-        if met
-        else f"No trial with {bracket.high + 1:,.0f} met the latency target."
-    )
-
-
-def supported(bracket: Bracket) -> str:
-    if bracket.high == math.inf:
-        return f"at least {count(bracket.holds, 'user')}"
-    if not bracket.holds:
-        return f"fewer than {count(int(bracket.high) + 1, 'user')}" if bracket.high else "no user"
-    return count(bracket.holds, "user")
-
-
 def _headline(name: str, sound: list[Capacity], target: int) -> str:
-    holds, words = sound[0].bracket.holds, f"{name} supports {supported(sound[0].bracket)}"
+    holds, words = sound[0].bracket.holds, f"{name} supports {sound[0].supported}"
     if holds >= target:
         wanted = f"{'more than' if holds > target else 'which is'} the {target:,} that were wanted"
-        return f"Run {name}. It supports {supported(sound[0].bracket)}, {wanted}."
+        return f"Run {name}. It supports {sound[0].supported}, {wanted}."
     if all(each.bracket.fails_at <= target for each in sound):
         return f"No engine supports the {count(target, 'user')} that were wanted. At best, {words}."
     return f"No engine has been seen to support {count(target, 'user')} yet. So far, {words}."
 
 
-def _margin(run: Results, sound: list[Capacity]) -> str:
+def margin_words(run: Results, sound: list[Capacity]) -> str:
     best, *others = sound
     if level := [each.name for each in others if each.bracket.high >= max(1, best.bracket.low)]:
         return f"It is no clear winner: {join(arm_words(run, name) for name in level)} may support as many."
     if not others:
-        return range_words(best.bracket)
-    return f"The runner-up, {arm_words(run, others[0].name)}, supports {supported(others[0].bracket)}."
+        return best.range_words
+    return f"The runner-up, {arm_words(run, others[0].name)}, supports {others[0].supported}."
 
 
-def _left_out(run: Results, every: list[Capacity]) -> Iterator[str]:
+def left_out(run: Results, every: list[Capacity]) -> Iterator[str]:
     faults = {each.name: each.fault for each in every}
     best = next((each.bracket.holds for each in every if not each.fault), 0)
     for each in every:
         if each.fault and each.has_sound_speed:
             link, how = "but" if each.bracket.holds > best else "and", each.fault.removeprefix("it ")
-            yield f"{arm_words(run, each.name)} supports {supported(each.bracket)}, {link} {how}."
+            yield f"{arm_words(run, each.name)} supports {each.supported}, {link} {how}."
             faults[each.name] = None
     for name, arm in run.arms.items():
         if why := faults.get(name, arm.latest.error or "it has no trial that can be judged"):
             yield f"{arm_words(run, name)} was left out: {why}."
+
+
+def speeds(every: list[Capacity]) -> dict[str, tuple[float, float, float]]:
+    return {
+        each.name: (
+            each.scale.level(each.bracket.holds),
+            each.scale.level(each.bracket.low),
+            each.scale.level(each.bracket.high),
+        )
+        for each in every
+        if each.has_sound_speed
+    }
 
 
 def conclude(run: Results) -> Answer:
@@ -212,19 +199,17 @@ def conclude(run: Results) -> Answer:
     agents = f"{count(target, 'user')} of coding agents"
     question = f"Which engine serves {model_words(run)} to {agents} within the latency target?"
     found = Answer(
-        "No answer: no arm was measured soundly.", question=question, catches=list(_left_out(run, every))
+        "No answer: no arm was measured soundly.", question=question, catches=list(left_out(run, every))
     )
     if not (sound := [each for each in every if not each.fault]):
         return found
-    best, found.speed_title = sound[0], "Users supported"
-    found.speeds = {
-        each.name: (each.bracket.holds, each.bracket.low, each.bracket.high)
-        for each in every
-        if each.has_sound_speed
-    }
-    found.headline, found.margin = _headline(arm_words(run, best.name), sound, target), _margin(run, sound)
+    best, found.speed_title, found.speeds = sound[0], "Users supported", speeds(every)
+    found.headline, found.margin = (
+        _headline(arm_words(run, best.name), sound, target),
+        margin_words(run, sound),
+    )
     if len(sound) > 1:
-        found.details.append(f"For {best.name}: {range_words(best.bracket)}")
+        found.details.append(f"For {best.name}: {best.range_words}")
     if best.over:
         found.details.append(f"It supports no more because {limit(best)}.")
     if all(each.bracket.fails_at <= target for each in sound):
@@ -241,12 +226,5 @@ def conclude(run: Results) -> Answer:
         )
         if thin := thin_percentiles([held], run.study.slo):
             found.details.append(f"{too_few(thin, held['requests'])} A longer `duration_s` gives more.")
-    found.details += [
-        f"{each.name} supports {supported(each.bracket)}. {range_words(each.bracket)}" for each in sound[1:]
-    ]
-    if run.study.slo != run.manifest.study.slo:
-        found.caveats.append(
-            "The search chose its loads for the study's own SLO, so the range may be wide. "
-            "A trial that it ended early counts only if it misses this SLO too."
-        )
+    found.details += [f"{each.name} supports {each.supported}. {each.range_words}" for each in sound[1:]]
     return found

@@ -10,7 +10,7 @@ from enginelab.analysis.answer import Answer, thin_percentiles
 from enginelab.analysis.forgone import worse_answers
 from enginelab.analysis.quality import failed_only_quality
 from enginelab.analysis.results import Results
-from enginelab.analysis.verdicts import TIE, WINNER, Verdict
+from enginelab.analysis.verdicts import TIE, WINNER, Verdict, deciding_metric
 from enginelab.analysis.wording import arm_words, length_words, load_words, model_words, spread, too_few
 from enginelab.common.text import count, join, rounded
 from enginelab.store.metrics import METRICS, THROUGHPUT, label
@@ -38,11 +38,6 @@ def sound_points(run: Results) -> dict[Point, Cells]:
     return {
         point: kept for point, cells in points.items() if (kept := [each for each in cells if each["ranked"]])
     }
-
-
-def deciding_metric(point: Point) -> str:
-    # At an arrival rate, every arm that keeps up has the same throughput.
-    return "latency_p50_ms" if point.axis == "request_rate" else THROUGHPUT
 
 
 def conclude(run: Results) -> Answer:

@@ -63,9 +63,9 @@ function searchAnswer(data, asked) {
   const next = level.length ? `It is no clear winner: ${listed(level)} may support as many.`
     : others.length ? `The runner-up, ${others[0].words}, supports ${others[0].supported}.` : "";
   return {
-    headline: `${best.words} supports ${best.supported}. The study asked for ${data.users}.`,
+    headline: `${best.words} supports ${best.supported}.${data.users ? ` The study asked for ${data.users}.` : ""}`,
     margin: `${next} ${best.range}`.trim(),
-    cost: asked.price ? `An hour for one user costs ${rounded((asked.price * best.gpus) / best.holds)}.` : "",
+    cost: asked.price && data.users ? `An hour for one user costs ${rounded((asked.price * best.gpus) / best.holds)}.` : "",
     arms: [best.arm],
   };
 }

@@ -3,23 +3,28 @@
 from enginelab.report.views.capacity import cache_cliff, capacity, plan
 from enginelab.report.views.curves import energy, frontier, goodput, latency, throughput
 from enginelab.report.views.grid import grid_table, heat_maps, speedups
+from enginelab.report.views.labels import labels
 from enginelab.report.views.quality import quality
 from enginelab.report.views.request_figures import distributions, timeline
+from enginelab.report.views.settings import candidates, effects, tuning
 from enginelab.report.views.summary import answer, differences, provenance
 from enginelab.report.views.tables import checks, profile, results, verdicts
 
 __all__ = [
     "answer",
     "cache_cliff",
+    "candidates",
     "capacity",
     "checks",
     "differences",
     "distributions",
+    "effects",
     "energy",
     "frontier",
     "goodput",
     "grid_table",
     "heat_maps",
+    "labels",
     "latency",
     "plan",
     "profile",
@@ -29,5 +34,6 @@ __all__ = [
     "speedups",
     "throughput",
     "timeline",
+    "tuning",
     "verdicts",
 ]

@@ -1,6 +1,5 @@
 """The parts of capacity.ipynb: what arithmetic predicts, and what explains the measured limit."""
 
-import math
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -102,32 +101,30 @@ def _plan_row(
 
 
 def capacity(run: Results) -> View:
-    """The most users for which each arm met the SLO, and why it holds no more.
+    """The highest load at which each arm met the SLO, and why it holds no more.
 
-    In `data`, `highest_passing` is 0 if no load passed, and `lowest_failing` null if none failed.
+    `data` is the `capacity` table, where `highest_passing` is 0 if no load passed, and `lowest_failing` null
+    if none failed.
     """
+    if not run.study.kind.searches_load:
+        how = "Set `concurrency` or `request_rate` to `auto` to search for each arm's highest load."
+        return View(markup.note(f"This run's loads were fixed. {how}"), data=run.capacity, applies=False)
     found = capacities(run)
     rows = [
         {
             "Arm": each.name,
             "Supports": f"not ranked: {each.fault}" if each.fault else each.span,
             "Trials": str(sum(map(len, each.bracket.trials.values()))),
-            "Cache, tokens": f"{each.cache[0]:,} ({each.cache[1]})" if each.cache else "",
+            "Cache, tokens": f"{each.cache[0]:,} ({each.cache[1]})"
+            if each.cache and run.study.has_sessions
+            else "",
             "Host cache, GB": f"{gb:g}" if (gb := each.arm.settings.kv_offload_gb) else "",
             "It supports no more because": limit(each),
         }
         for each in found
     ]
-    data = pd.DataFrame(
-        [(each.name, not each.fault, each.bracket.holds, each.bracket.fails_at) for each in found],
-        columns=["arm", "ranked", "highest_passing", "lowest_failing"],
-    )
-    data["lowest_failing"] = data["lowest_failing"].replace(math.inf, math.nan).astype("Int64")
-    if rows:
-        return View(markup.table(without_blanks(rows), "capacity"), data=data)
-    return View(
-        markup.note("No trial can be judged." if run.study.slo else "Capacity needs an `slo`."), data=data
-    )
+    shown = markup.table(without_blanks(rows), "capacity") if rows else markup.note("No trial can be judged.")
+    return View(shown, data=run.capacity)
 
 
 def cache_cliff(run: Results) -> View:

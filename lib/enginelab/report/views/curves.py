@@ -132,6 +132,7 @@ def against_load(run: Results, metrics: list[str], absent: str) -> View:
 
 def _title(run: Results, point: Point, cells: pd.DataFrame) -> str:
     what = "agent sessions" if run.study.has_sessions else point.lengths
+    what = "a mix of lengths" if run.study.mix else what
     return f"{what[0].upper()}{what[1:]} ({' and '.join(cells['origin'].unique())})"
 
 
