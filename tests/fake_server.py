@@ -50,6 +50,7 @@ class Fake:
     model: str | None = None
     cache_tokens: int = 0  # of a prefix cache, evicting whole prompts
     slots: int | None = None  # prompts that the cache holds
+    at_once: int = 1 << 20  # requests that it serves; the others wait
     miss_s: float = 0  # added where under half of a prompt is cached
     claims_cached: float = 0
     hang_after: int | None = None
@@ -63,6 +64,7 @@ class Fake:
 
     def __post_init__(self):
         self._active, self._cache = 0, OrderedDict()
+        self._serving = asyncio.Semaphore(self.at_once)
 
     def app(self):
         app = web.Application(client_max_size=1 << 28)
@@ -131,6 +133,7 @@ class Fake:
         self.timings.append((request.get(MAX_TOKENS), request.get(ARRIVED_NS), writes_ns))
         self._active += 1
         self.peak = max(self.peak, self._active)
+        await self._serving.acquire()
         try:
             await response.prepare(request)
             await asyncio.sleep(self.ttft_s + wait_s)
@@ -148,6 +151,7 @@ class Fake:
             pass
         finally:
             self._active -= 1
+            self._serving.release()
         return response
 
     def _pieces(self, prompt, asked):
@@ -383,6 +387,9 @@ def misbehave(options):
 if __name__ == "__main__" and "--port" in sys.argv:
     options = json.loads(os.environ.get("FAKE", "{}"))
     print(f"GPU KV cache size: 12,345 tokens; token {os.environ.get('HF_TOKEN')}", flush=True)
+    for word in sys.argv:  # so that its flags can change it
+        options |= options.get("with", {}).get(word, {})
+    options.pop("with", None)
     misbehave(options)
     if options.get("die_after") == -1:
         sys.exit(options["last_words"])

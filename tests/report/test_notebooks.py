@@ -77,6 +77,7 @@ def test_a_notebook_shows_what_its_report_shows(name):
         ("decode_grid", ["-p", "stored_run", "example-decode"]),
         ("capacity", ["-p", "stored_run", "example-capacity"]),
         ("quantization", ["-p", "stored_run", "example-quantization"]),
+        ("tuning", ["-p", "stored_run", "example-tuning"]),
         ("compare_runs", ["-y", "{runs: [example, example-decode], slo: {ttft_p95_ms: 500}}"]),
         ("published_claims", []),
     ],

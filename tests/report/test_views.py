@@ -14,7 +14,7 @@ from made_up import sweep
 
 RUN_OF = dict.fromkeys(("plan", "capacity", "cache_cliff"), "example-capacity")
 RUN_OF |= dict.fromkeys(("grid_table", "heat_maps", "speedups"), "example-decode")
-RUN_OF["quality"] = "example-quantization"
+RUN_OF |= {"quality": "example-quantization", "tuning": "example-tuning", "candidates": "example-tuning"}
 TABLES = {
     "answer",
     "capacity",
@@ -28,7 +28,9 @@ TABLES = {
 }
 
 
-@pytest.mark.parametrize("name", show.__all__)
+@pytest.mark.parametrize(
+    "name", sorted(set(show.__all__) - {"effects", "labels"})
+)  # no bundled run has those
 def test_every_view_has_a_docstring_figures_and_data(name):
     view = getattr(show, name)(load_run(RUN_OF.get(name, "example")))
     assert inspect.getdoc(getattr(show, name)).endswith(".")

@@ -1,0 +1,162 @@
+"""The tuner: its choices by simulation, and whole runs on a stand-in engine."""
+
+import pytest
+import tuner
+import yaml
+
+from enginelab import InputError, load_run, show
+from enginelab.analysis.kinds import decide
+from enginelab.engines import ENGINES
+from enginelab.engines.knobs import CACHE, Workplace
+from enginelab.runner.dry_run import describe
+from enginelab.runner.main import run_study
+from enginelab.runner.tuner import space
+from enginelab.runner.tuner.choice import Attempt, propose, ranked
+from enginelab.store.harmless import Hider
+from enginelab.store.records import Candidate, Glance
+from enginelab.store.scrub import scrubbed_copy
+from enginelab.study.files import load_study
+from enginelab.study.schema import Study
+from helpers import cli, fake_engine, measure, study
+
+VLLM = ENGINES["vllm"].knobs(Workplace(64, True, 16))
+
+
+def attempt(changes=None, speed=1, **glance):
+    return Attempt(Candidate(name="", arm="", changes=changes or {}), [Glance(speed=speed, **glance)])
+
+
+def tuning(out, checkpoint, arms, **keys):
+    return study(out, arms, notebook="tuning", model=checkpoint, **{"repeats": 2, "requests": 3} | keys)
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (3, 3)])
+def test_luck_is_seldom_a_gain_and_a_real_gain_is_found(shape):
+    assert tuner.rate(*shape, gain=1, runs=400) <= 0.05
+    assert tuner.rate(*shape, gain=1.15, runs=200) >= 0.9
+
+
+@pytest.mark.parametrize(
+    ("glance", "changes"),
+    [
+        ({"against_slo": {"tpot_p95_ms": 2}}, {"--max-num-batched-tokens": 2048}),
+        ({"against_slo": {"ttft_p95_ms": 2}}, {"--max-num-batched-tokens": 16384}),
+        ({"signs": [CACHE]}, {"memory_share": 0.95}),
+    ],
+)
+def test_the_last_trial_leads_the_next_change(glance, changes):
+    assert propose([attempt(**glance)], VLLM, 0.02).changes == changes
+
+
+def test_the_best_is_the_fastest_within_the_slo_that_did_all_the_work():
+    attempts = [
+        attempt(against_slo={"ttft_p95_ms": 3}),
+        attempt({"a": 1}, 5, against_slo={"ttft_p95_ms": 1.1}),
+        attempt({"b": 1}, 0.8, against_slo={"ttft_p95_ms": 0.9}),
+        attempt({"c": 1}, 9, output_share=0.5),
+    ]
+    assert [list(each.candidate.changes) for each in ranked(attempts, 0.02)] == [["b"], ["a"], []]
+
+
+@pytest.mark.usefixtures("no_gpu")
+@pytest.mark.parametrize("engine", ENGINES)
+def test_each_declared_value_makes_a_valid_arm(engine):
+    for place in (Workplace(64, True, 16), Workplace(1, False, 1)):
+        base = Study.parse({"notebook": "tuning", "model": "a/b", "arms": {"a": {"engine": engine}}})
+        changes = [{knob.key: value} for knob in ENGINES[engine].knobs(place) for value in knob.values]
+        variants = base.with_variants({str(number): ("a", each) for number, each in enumerate(changes)})
+        assert len({repr(arm) for arm in variants.resolved_arms.values()}) == len(changes) + 1 > 1
+
+
+@pytest.mark.usefixtures("no_gpu")
+def test_arithmetic_and_sameness_cost_no_launch():
+    big = load_study("h100-tuning", {"model": "meta-llama/Llama-3.1-8B-Instruct"})
+    assert "cannot start" in space.why_ruled_out(big, "vllm", {"memory_share": 0.1}, [{}])
+    assert "same launch" in space.why_ruled_out(big, "vllm", {"--max-num-batched-tokens": 8192}, [{}])
+    assert space.why_ruled_out(big, "vllm", {"--max-num-batched-tokens": 2048}, [{}]) is None
+    assert "kv_dtype" in describe(big)
+    assert "kv_dtype" not in describe(load_study("h100-tuning", {"quality": None}))
+
+
+@pytest.mark.timed
+def test_a_gain_that_changes_the_ranking_survives_an_interruption_and_is_deployed(out, checkpoint, tmp_path):
+    effects = {"--turbo": {"gap_s": 0.005}, "--boom": {"die_after": -1, "last_words": "CUDA out of memory"}}
+    arms = {
+        "a": fake_engine(gap_s=0.03, **{"with": effects}) | {"vary": {"--boom": True, "--turbo": True}},
+        "b": fake_engine(gap_s=0.015) | {"vary": {"max_sequences": [2, 3]}},
+    }
+    parameters = tuning(out, checkpoint, arms, launches=4)
+
+    def interrupt(update):
+        if update.text.startswith("b#2: starting"):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run_study(Study.parse(parameters), interrupt)
+    assert "search has not ended" in decide(load_run(out)).headline
+    run = measure(parameters)
+    assert run.candidates.groupby("arm")["launches"].sum().to_dict() == {"a": 4, "b": 4}
+    assert list(run.candidates.query("arm == 'a'")["outcome"]) == ["tried", "crashed", "chosen"]
+    found = run.tuning.set_index("arm")
+    assert (list(found["outcome"]), found.loc["a", "settings"]) == (["gain", "no_gain"], {"--turbo": True})
+    assert 1 < found.loc["a", "gain_low"] < found.loc["a", "gain"] < found.loc["a", "gain_high"]
+    assert (answer := decide(run)).arms == ["a-tuned"]
+    assert "That changed the ranking: untuned, vLLM (b) led." in answer.margin
+    assert not run.failures
+
+    blocks = run.manifest.prompt_blocks
+    assert {key.startswith("search/") for key in blocks} == {True, False}
+    assert len({block.start for each in blocks.values() for block in each}) == len(blocks)
+    assert list(run.manifest.parameters["arms"]) == ["a", "b"]
+    launches = len(list(out.glob("launches/*")))
+    assert measure(parameters).tuning.equals(run.tuning)
+    assert len(list(out.glob("launches/*"))) == launches
+    assert "--turbo" in show.tuning(run)._repr_html_().partition("<pre")[2]
+    cli("deploy", out, "--out", tmp_path / "served")
+    assert (
+        "--turbo"
+        in yaml.safe_load((tmp_path / "served" / "compose.yaml").read_text())["services"]["server"]["command"]
+    )
+    scrubbed_copy(out, tmp_path / "copy", Hider())
+    assert load_run(tmp_path / "copy").tuning.equals(run.tuning)
+    assert '""--turbo"": true' in cli("export", out, "--table", "tuning").stdout
+    with pytest.raises(InputError, match="would invalidate"):
+        measure(parameters | {"arms": arms | {"a": arms["a"] | {"max_sequences": 1}}})
+
+
+@pytest.mark.timed
+def test_a_faster_format_is_kept_only_if_its_answers_pass(out, checkpoint):
+    effects = {"fp8_e5m2": {"gap_s": 0.002, "noise": 1}, "fp8_e4m3": {"gap_s": 0.01, "noise": 0.02}}
+    arm = fake_engine(model_like=True, gap_s=0.03, **{"with": effects})
+    arms = {"a": arm | {"vary": {"kv_dtype": ["fp8_e5m2", "fp8_e4m3"]}}}
+    with pytest.raises(InputError, match="`kv_dtype` changes the answers, so tuning it needs `quality`"):
+        measure(tuning(out, checkpoint, arms))
+    quality = {"reference": "a", "checks": ["divergence"], "positions": 200}
+    run = measure(tuning(out, checkpoint, arms, launches=3, quality=quality))
+    assert list(run.candidates["outcome"]) == ["tried", "worse_answers", "chosen"]
+    assert set(run.quality.query("arm == 'a-tuned'")["outcome"]) == {"passes"}
+
+
+def test_a_time_budget_cuts_every_arms_search_alike(out, checkpoint):
+    arms = {name: fake_engine() | {"vary": {"max_sequences": list(range(2, 50))}} for name in "ab"}
+    run = measure(tuning(out, checkpoint, arms, launches=40, time_budget=14))
+    a, b = run.candidates.groupby("arm")["launches"].sum()
+    assert 1 <= a == b < 20
+    assert "time budget of 14 s ended the search" in run.manifest.notes[-1] + run.manifest.notes[-2]
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"concurrency": [1, 2]}, "one load"),
+        ({"concurrency": "auto"}, "one load"),
+        ({"relaunch": False}, "does not apply"),
+        ({"arms": {"a": {"engine": "vllm", "vary": {"max_sequences": [2, "many"]}}}}, "max_sequences=many"),
+        ({"arms": {"a": {"engine": "vllm", "vary": {"--port": [1]}}}}, "chooses the address"),
+        ({"arms": {"a": {"engine": "vllm"}, "a-tuned": {"engine": "vllm"}}}, "rename that arm"),
+    ],
+)
+def test_what_cannot_be_tuned_is_refused_at_once(out, checkpoint, keys, said):
+    with pytest.raises(InputError, match=said):
+        measure(tuning(out, checkpoint, {"a": {"engine": "vllm"}}) | keys)
+    assert not out.exists()

@@ -1,0 +1,69 @@
+"""Shared prefixes, mixes of lengths, and labels."""
+
+from itertools import islice
+
+import pytest
+
+from enginelab import InputError, show
+from enginelab.analysis.kinds import decide
+from enginelab.study.schema import Study
+from enginelab.workloads.sources import Sources
+from enginelab.workloads.workload import Workload
+from fake_server import shared_length
+from helpers import cell, flags, measure, study
+
+MIX = [
+    {"share": 0.8, "input_tokens": 20, "output_tokens": 3},
+    {"share": 0.2, "input_tokens": 90, "output_tokens": 30, "label": "long"},
+]
+UNSET = {"input_tokens": None, "output_tokens": None}
+
+
+def test_a_trials_prompts_share_exactly_the_prefix(tokenizer, out):
+    asked = Study.parse(study(out, {"a": {"url": "localhost:1"}}, input_tokens=300, prefix_tokens=200))
+    workload, point = Workload(asked, 1, tokenizer, Sources.read(asked)), asked.points[0]
+    first, *others = (tokenizer.ids(each.prompt) for each in islice(workload.requests(point, 0), 20))
+    others.append(tokenizer.ids(next(workload.throwaways(point, 0)).prompt))
+    assert {(len(ids), shared_length(first, ids)) for ids in others} == {(300, 200)}
+    assert shared_length(first, tokenizer.ids(next(workload.requests(point, 20)).prompt)) == 0
+
+
+def test_hits_on_the_prefix_are_intended_and_no_others(serve, out):
+    arms = {"cache": serve(cache_tokens=10_000), "liar": serve(claims_cached=0.9)}
+    run = measure(study(out, arms, input_tokens=200, prefix_tokens=100, repeats=2))
+    assert (flags(run, "cache"), flags(run, "liar")) == ([], ["warm_cache"])
+    assert cell(run, "cache")[["cached_share", "hit_share"]].tolist() == [0.5, 1]
+
+
+def test_a_mix_has_its_shares_and_each_kind_its_own_latency(serve, out):
+    keys = {"mix": MIX, "requests": 50, "concurrency": 5, "slo": {"latency_p50_ms": 100}}
+    run = measure(study(out, {"a": serve(gap_s=0.005)}, **UNSET, **keys))
+    sent = run.requests.groupby(["label", "input_tokens", "output_tokens"]).size().to_dict()
+    assert sent == {("20 in, 3 out", 20, 3): 40, ("long", 90, 30): 10}
+    short, long = (view := show.labels(run)).data["latency_p50_ms"]
+    assert (long > 145, short < 100, len(view.figures)) == (True, True, 2)
+    assert decide(run).catches[0] == "On a, the “long” requests taken alone miss the limit on latency p50."
+
+
+def test_a_files_label_column_reaches_the_requests(serve, out, tmp_path):
+    (file := tmp_path / "prompts.csv").write_text("Prompt;Label\nOne two;chat\nThree;\nFour five;7\n")
+    run = measure(study(out, {"a": (server := serve())}, input_file=str(file), input_tokens=None, requests=3))
+    assert run.requests["label"].fillna("").tolist() == ["chat", "", "7"]
+    assert list(show.labels(run).data["label"]) == ["chat", "(other)", "7"]
+    assert not any("label" in body for body, _ in server.seen)
+    assert not any("not used" in note for note in run.manifest.notes)
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"prefix_tokens": 40}, "must be under 40"),
+        ({"mix": MIX}, "`mix` gives the lengths"),
+        ({"mix": MIX, "prefix_tokens": 50} | UNSET, "must be under 20"),
+        ({"mix": MIX[:1]} | UNSET, "add up to 0.8"),
+        ({"mix": MIX, "input_file": "a.txt"} | UNSET, "`mix` cannot apply"),
+    ],
+)
+def test_lengths_that_conflict_are_refused(out, keys, said):
+    with pytest.raises(InputError, match=said):
+        Study.parse(study(out, {"a": {"url": "localhost:1"}}, **keys))
