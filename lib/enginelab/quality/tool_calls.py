@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from jsonschema import Draft202012Validator
-
 from enginelab.load.wire.dialect import Json
 from enginelab.quality.asking import Asker, RefusedError
 from enginelab.quality.tool_tasks import ToolTask, schema, tool_tasks
@@ -36,6 +34,8 @@ def streamed_calls(events: Iterable[Json]) -> list[Call]:
 
 
 def grade(task: ToolTask, calls: list[Call]) -> str | None:
+    from jsonschema import Draft202012Validator  # it takes over a second to import
+
     if task.tool is None:
         return "a call where none was wanted" if calls else None
     if not calls:

@@ -14,7 +14,7 @@ from typing import Any
 _SO_TIMESTAMPNS = 35  # from asm-generic/socket.h; the socket module lacks it
 _TIMESPEC = struct.Struct("ll")
 _CONTROL_BYTES = socket.CMSG_SPACE(_TIMESPEC.size)
-_READ_BYTES = 1 << 16  # asyncio asks for 256 KiB, which costs an mmap a read
+READ_BYTES = 1 << 16  # asyncio asks for 256 KiB, which costs an mmap a read
 _STEP_NS = 100_000
 
 
@@ -73,7 +73,7 @@ class StampedSocket(socket.socket):
         return super().sendmsg(*args)
 
     def recv(self, size: int, flags: int = 0, /) -> bytes:
-        data, control, _, _ = self.recvmsg(min(size, _READ_BYTES), _CONTROL_BYTES, flags)
+        data, control, _, _ = self.recvmsg(min(size, READ_BYTES), _CONTROL_BYTES, flags)
         if data:
             self._note_read(control)
         return data

@@ -12,7 +12,7 @@ import aiohttp
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 
-from enginelab.load.transport.clock import StampedSocket, WallClock
+from enginelab.load.transport.clock import READ_BYTES, StampedSocket, WallClock
 from enginelab.load.transport.send_queue import SendQueue
 from enginelab.load.transport.stream_poller import StreamPoller
 from enginelab.load.wire.chunked import Chunked
@@ -79,6 +79,7 @@ class _Handler(ResponseHandler):
         self._body: aiohttp.StreamReader | None = None
         self._chunked: Chunked | None = None
         self._draining = False
+        self._can_skim = False
 
     def feed_data(self, data: Any, size: int = 0) -> None:
         message, body = data
@@ -95,6 +96,14 @@ class _Handler(ResponseHandler):
     def data_received(self, data: bytes) -> None:
         self._send_due()
         reply, sock = self._exchange.reply, self._exchange.socket
+        if self._can_skim and sock:
+            if not (data := reply.skim(data, sock.arrived_ns)) and not reply.error:
+                return
+        elif self._chunked and 0 < (left := self._chunked.left) < len(data):
+            # The last read ended inside a chunk, and skimming can start again after it.
+            self.data_received(data[:left])
+            self.data_received(data[left:])
+            return
         while data and self._body is None:
             data = self._read_head(data)
         if self._body is None or sock is None:
@@ -108,6 +117,7 @@ class _Handler(ResponseHandler):
                 reply.fail(str(fault))
             if self._chunked.ended:
                 super().data_received(b"0\r\n\r\n")
+            self._can_skim = self._chunked.is_between_chunks and reply.can_skim
         if reply.error and self.transport:
             self.transport.abort()
         elif self._descriptor is None and self._poller and reply.event_ns and self.transport:
@@ -148,7 +158,7 @@ class _Handler(ResponseHandler):
     ) -> None:
         def read() -> None:
             try:
-                data = sock.recv(1 << 16)
+                data = sock.recv(READ_BYTES)
             except BlockingIOError:
                 return
             except OSError:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from time import monotonic_ns
 
 _PASS_NS = 500_000
-_READS_A_POLL = 4
+_READS_A_POLL = 8
 
 
 class StreamPoller:
@@ -36,8 +36,9 @@ class StreamPoller:
 
     def _read_some(self) -> None:
         # epoll puts a socket that it has reported at the back of its queue, so each gets its turn.
-        until_ns = monotonic_ns() + _PASS_NS
-        while monotonic_ns() < until_ns and (ready := self._epoll.poll(0, _READS_A_POLL)):
+        until_ns, has_more = monotonic_ns() + _PASS_NS, True
+        while has_more and monotonic_ns() < until_ns:
+            has_more = len(ready := self._epoll.poll(0, _READS_A_POLL)) == _READS_A_POLL
             for descriptor, _ in ready:
                 if read := self._readers.get(descriptor):
                     read()

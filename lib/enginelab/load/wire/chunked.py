@@ -9,12 +9,16 @@ class Chunked:
     def __init__(self) -> None:
         self.ended = False  # the last chunk has come; trailers are not waited for
         self._line = b""
-        self._left = 0  # of the current chunk, with the CRLF after it
+        self.left = 0  # of the current chunk, with the CRLF after it
+
+    @property
+    def is_between_chunks(self) -> bool:
+        return not (self.left or self._line or self.ended)
 
     def feed(self, data: bytes) -> bytes:
         if self._line:
             data, self._line = self._line + data, b""
-        parts, at, left, size = [], 0, self._left, len(data)
+        parts, at, left, size = [], 0, self.left, len(data)
         while at < size and not self.ended:
             if not left:
                 if (end := data.find(b"\n", at)) < 0:
@@ -28,7 +32,7 @@ class Chunked:
                 parts.append(data[at : at + left - 2])
             at += left
             left = at - size if at > size else 0
-        self._left = left
+        self.left = left
         return b"".join(parts)
 
 

@@ -13,6 +13,9 @@ class WireError(Exception):
 
 
 class Framer(Protocol):
+    @property
+    def is_between_events(self) -> bool: ...
+
     def feed(self, data: bytes) -> list[bytes]: ...
 
     def close(self) -> list[bytes]: ...
@@ -49,7 +52,7 @@ class Lines:
         return lines
 
     @property
-    def is_between_lines(self) -> bool:
+    def is_between_events(self) -> bool:
         return not self._partial and not self._after_cr
 
     def close(self) -> list[bytes]:
@@ -71,10 +74,10 @@ class EventStream:
         self._is_error = False
 
     def feed(self, data: bytes) -> list[bytes]:
-        if data.startswith(b"data: {") and data.endswith(b"}\n\n") and not (self._data or self._is_error):
+        if data.startswith(b"data: {") and data.endswith(b"}\n\n") and self.is_between_events:
             # Nearly every read is whole events of one line each.
             whole = data[6:-2].split(b"\n\ndata: ")
-            if self._lines.is_between_lines and data.count(b"\n") == 2 * len(whole) and b"\r" not in data:
+            if data.count(b"\n") == 2 * len(whole) and b"\r" not in data:
                 return [payload for each in whole if (payload := each.strip())]
         payloads = []
         for line in self._lines.feed(data):
@@ -91,6 +94,10 @@ class EventStream:
                 self._is_error = value.strip() == b"error"
         return payloads
 
+    @property
+    def is_between_events(self) -> bool:
+        return self._lines.is_between_events and not (self._data or self._is_error)
+
     def close(self) -> list[bytes]:
         # The standard drops an unterminated last event, but it may hold the usage or the error.
         return self.feed(b"\n\n")
@@ -103,6 +110,8 @@ class EventStream:
 
 class WholeBody:
     """A reply that is one JSON document."""
+
+    is_between_events = False
 
     def __init__(self) -> None:
         self._body = bytearray()

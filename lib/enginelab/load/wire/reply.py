@@ -6,11 +6,15 @@ from collections.abc import Mapping
 import orjson
 
 from enginelab.common.secrets import Secrets
+from enginelab.load.wire import plain_events
 from enginelab.load.wire.dialect import Dialect, Event, Json, error_message, token_count
 from enginelab.load.wire.framing import Framer, WholeBody, WireError
 
 MAX_REPLY_BYTES = 256 << 20
 MAX_ERROR_CHARS = 2000
+_TRIES_AT_A_PATTERN = 8
+_TOO_LARGE = f"the reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB"
+_ENDLESS = "the server streams on far past the tokens asked for"
 _ABORTING = frozenset({"abort", "aborted", "error", "cancelled", "canceled", "timeout", "content_filter"})
 
 
@@ -40,14 +44,20 @@ class Reply:
         self._has_blanks = False
         self._framer: Framer | None = None
         self._pieces: list[str] = []
+        self._pattern: plain_events.Pattern | None = None
+        self._skimmed: list[bytes] = []  # the texts that follow `_pieces`, still escaped
+        self._shape: bytes | None = None  # of the last event that was parsed
+        self._tries_left = _TRIES_AT_A_PATTERN
         self._refusal = b""
         self._size_bytes = 0
         self._last_read_ns = 0
+        self._skimmed_ns: int | None = None
         # Generous, since a server may split a token over events; it only has to stop an endless stream.
         self._max_events = 8 * max_tokens + 256
 
     @property
     def text(self) -> str:
+        self._unescape()
         pieces = self._pieces
         if self._dialect.bare and len(pieces) > 1 and all(map(_extends, pieces, pieces[1:])):
             return pieces[-1]
@@ -71,7 +81,7 @@ class Reply:
             return
         try:
             if self._size_bytes > MAX_REPLY_BYTES:
-                raise WireError(f"the reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB")
+                raise WireError(_TOO_LARGE)
             if self._framer is None:
                 if not (data := data.lstrip()):
                     return
@@ -79,6 +89,48 @@ class Reply:
             self._take(self._framer.feed(data), at_ns)
         except WireError as fault:
             self.fail(str(fault))
+
+    @property
+    def can_skim(self) -> bool:
+        is_between_events = self._framer is not None and self._framer.is_between_events
+        return self._pattern is not None and is_between_events and not (self.error or self.finish_ns)
+
+    def skim(self, chunks: bytes, at_ns: int) -> bytes:
+        """Take the plain events from the start of a read that is still chunked, and return the rest.
+
+        Call it only while `can_skim`, and only between two chunks.
+        """
+        assert self._pattern is not None
+        parts = self._pattern.split(chunks)  # the texts, with whatever lies around each event
+        if len(parts) == 3 and not parts[0]:
+            self.event_ns.append(at_ns)
+            self._skimmed.append(parts[1])
+        elif len(parts) == 1 or any(parts[:-1:2]):
+            return chunks
+        else:
+            self._skimmed += (texts := parts[1::2])
+            self.event_ns += array("q", (at_ns,)) * len(texts)
+            self.merged_events += len(texts) - 1
+        self._size_bytes += len(chunks) - len(parts[-1])
+        self._last_read_ns = self._skimmed_ns = at_ns
+        if self._size_bytes > MAX_REPLY_BYTES or len(self.event_ns) > self._max_events:
+            self.fail(_TOO_LARGE if self._size_bytes > MAX_REPLY_BYTES else _ENDLESS)
+        return parts[-1]
+
+    def _unescape(self) -> None:
+        if self._skimmed:
+            texts, self._skimmed = self._skimmed, []
+            try:
+                self._pieces.append(plain_events.unescaped(texts))
+            except ValueError:
+                self.fail("unreadable event: its text is not valid JSON")
+
+    def _find_pattern(self, payload: bytes) -> None:
+        """A shape must come twice before it is compiled, since some servers' events are all different."""
+        self._tries_left -= 1
+        earlier, self._shape = self._shape, (shape := plain_events.shape_of(payload))
+        find = plain_events.learn if shape == earlier else plain_events.known
+        self._pattern = (shape and find(self._dialect, shape)) or self._pattern
 
     def close(self, broken: str | None = None) -> None:
         """The body has ended; `broken` says why, if it did not end cleanly."""
@@ -120,7 +172,10 @@ class Reply:
             if self.done:
                 break
             self._apply(self._parse(payload), at_ns)
-        self.merged_events += max(0, len(self.event_ns) - before - 1)
+        if len(self.event_ns) > before:
+            self.merged_events += len(self.event_ns) - before - (at_ns != self._skimmed_ns)
+            if self._tries_left and not self.finish_ns:
+                self._find_pattern(payloads[-1])
 
     def _parse(self, payload: bytes) -> Event:
         try:
@@ -143,10 +198,11 @@ class Reply:
     def _apply(self, event: Event, at_ns: int) -> None:
         if event.text:
             self.event_ns.append(at_ns)
+            self._unescape()
             self._pieces.append(event.text)
             self.streamed_reasoning |= event.is_reasoning
-            if len(self._pieces) > self._max_events:
-                raise WireError("the server streams on far past the tokens asked for")
+            if len(self.event_ns) > self._max_events:
+                raise WireError(_ENDLESS)
         elif event.may_be_token and not (event.finish_reason or self.finish_ns):
             self._note_blank(at_ns)
         # Usage is cumulative wherever it is sent, so the last one counts.
