@@ -1,6 +1,5 @@
 """Fetch what an arm needs, and hold our flags against the program's own help."""
 
-import re
 from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass, replace
 
@@ -8,13 +7,9 @@ from enginelab.common.errors import LaunchError
 from enginelab.common.text import join
 from enginelab.serving import command, model_files
 from enginelab.serving.checks import Finding
+from enginelab.serving.help import offered_flags
 from enginelab.serving.runtimes import CONTAINERS, conda
-from enginelab.serving.runtimes.guard import Guarded
 from enginelab.serving.setup import Setup
-
-_HELP_TIMEOUT_S = 180  # the Python engines import PyTorch first
-_MIN_HELP_FLAGS = 10
-_helps: dict[tuple[str, ...], set[str]] = {}
 
 
 @dataclass(frozen=True)
@@ -44,11 +39,11 @@ def prepare(setup: Setup, revisions: MutableMapping[str, str], say: Callable[[st
 
 def without_absent_flags(setup: Setup, plan: command.LaunchPlan) -> Setup:
     """Leave out the flags that we can do without, where an older release or a fork lacks them."""
-    offered = _offered_flags(setup) if plan.command.optional_flags else set()
+    offered = offered_flags(setup, _needed(plan)) if plan.command.optional_flags else set()
     absent = [
         flag for flag in plan.command.optional_flags if flag in plan.command.flags and flag not in offered
     ]
-    if not absent or len(offered) < _MIN_HELP_FLAGS:
+    if not absent or not offered:
         return setup
     arm = setup.arm.model_copy(update={"without_flags": [*setup.arm.without_flags, *absent]})
     return replace(
@@ -56,15 +51,16 @@ def without_absent_flags(setup: Setup, plan: command.LaunchPlan) -> Setup:
     )
 
 
+def _needed(plan: command.LaunchPlan) -> set[str]:
+    return command.flag_names(list(plan.command.flags)) - set(plan.command.optional_flags)
+
+
 def check_flags(setup: Setup, plan: command.LaunchPlan) -> list[Finding]:
     if not setup.engine.help_flag:
         return []
-    offered = _offered_flags(setup)
-    if len(offered) < _MIN_HELP_FLAGS:
+    if not (offered := offered_flags(setup, _needed(plan))):
         return [Finding("warning", "the engine printed no help, so its flags were not checked")]
-    if unknown := sorted(
-        command.flag_names(list(plan.command.flags)) - offered - set(plan.command.optional_flags)
-    ):
+    if unknown := sorted(_needed(plan) - offered):
         raise LaunchError(
             f"{setup.image or setup.engine.name} has no {join(unknown)}; use the pinned release, or leave "
             f"ours out with `without_flags: [{', '.join(unknown)}]` and add its own spelling to `args`"
@@ -73,17 +69,3 @@ def check_flags(setup: Setup, plan: command.LaunchPlan) -> list[Finding]:
     if unlisted := sorted(command.flag_names(setup.arm.args) - offered):
         return [Finding("warning", f"the engine's help does not list {join(unlisted)}")]
     return [Finding("ok", "the engine's help lists every flag")]
-
-
-def _offered_flags(setup: Setup) -> set[str]:
-    asking = command.help_command(setup)
-    if (key := tuple(asking.argv)) not in _helps:
-        command.state_dir(setup).mkdir(parents=True, exist_ok=True)
-        process = Guarded(asking)
-        try:
-            status = process.exit_status(_HELP_TIMEOUT_S)
-        finally:
-            process.stop()
-        text = process.output.take(whole_lines=False).start.decode(errors="replace") if status == 0 else ""
-        _helps[key] = command.flag_names(re.findall(r"(?<![\w-])--?[a-zA-Z][\w-]*", text))
-    return _helps[key]

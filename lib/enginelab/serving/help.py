@@ -1,0 +1,62 @@
+"""The flags that an engine's help lists. Asking can take a minute, so the answer is kept on disk."""
+
+import os
+import re
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from enginelab.common import files, resources
+from enginelab.serving import command
+from enginelab.serving.runtimes import CONTAINERS
+from enginelab.serving.runtimes.guard import Guarded
+from enginelab.serving.setup import Setup
+from enginelab.store.records import fingerprint
+
+_TIMEOUT_S = 180  # the Python engines import PyTorch first
+_LEAST_FLAGS = 10  # with fewer, what it printed was not its help
+_asked: dict[Path, set[str]] = {}  # by this process
+
+
+def offered_flags(setup: Setup, needed: set[str]) -> set[str]:
+    """Empty if the engine prints no help.
+
+    A fork's source can change while its program stays, so only an image is refused by an answer from disk.
+    """
+    path = resources.cache_dir() / "help" / fingerprint(_identity(setup)).removeprefix("sha256:")
+    if path not in _asked:
+        with suppress(OSError, ValueError):
+            kept = set(path.read_text().split())
+            if needed <= kept or (setup.image and len(kept) >= _LEAST_FLAGS):
+                return kept
+        _asked[path] = _ask(setup)
+        if _asked[path]:
+            files.write_text(path, "\n".join(sorted(_asked[path])))
+    return _asked[path]
+
+
+def _identity(setup: Setup) -> list[object]:
+    """An image's digest. Otherwise each file in the command, and the Python packages that lie beside it."""
+    words = command.program_of(setup)
+    if setup.image:
+        digest = CONTAINERS[setup.runtime].digest(setup.image)
+        return [digest, words] if digest not in (None, "unknown") else [os.getpid(), setup.image, words]
+    paths = (Path(shutil.which(word) or word).absolute() for word in words)
+    named = list(filter(os.path.isfile, paths))  # which, unlike Path's, takes a word that is too long
+    packages = [folder for file in named for folder in file.parent.parent.glob("lib/python*/*-packages")]
+    return [
+        words,
+        [(str(each), each.stat().st_mtime_ns, each.stat().st_size) for each in (*named, *packages)],
+    ]
+
+
+def _ask(setup: Setup) -> set[str]:
+    command.state_dir(setup).mkdir(parents=True, exist_ok=True)
+    process = Guarded(command.help_command(setup))
+    try:
+        status = process.exit_status(_TIMEOUT_S)
+    finally:
+        process.stop()
+    text = process.output.take(whole_lines=False).start.decode(errors="replace") if status == 0 else ""
+    flags = command.flag_names(re.findall(r"(?<![\w-])--?[a-zA-Z][\w-]*", text))
+    return flags if len(flags) >= _LEAST_FLAGS else set()
