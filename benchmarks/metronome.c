@@ -1,11 +1,14 @@
 /* An OpenAI-style streaming server with a known pace, as ground truth for a load client.
  *
- *   metronome PORT TTFT_MS ITL_MS
+ *   metronome PORT TTFT_MS ITL_MS [EVENTS_A_WRITE]
  *
  * Sends max_tokens one-token events per request, on loopback only. GET /truth answers with what
  * it really did (its own lateness included) since the last GET /truth. A request's arrival is the
  * kernel's stamp, so time spent in this server's queue is not blamed on the client. Replies of under
  * MIN_TOKENS are a client's probes, and are left out of the truth.
+ *
+ * One core cannot make enough writes to outrun every client. So with EVENTS_A_WRITE, the events after
+ * the first go that many at a time, each still in a chunk of its own.
  */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
@@ -21,7 +24,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MAX_FD = 16384, MAX_SAMPLES = 1 << 20, MIN_TOKENS = 5 };
+enum { MAX_FD = 16384, MAX_SAMPLES = 1 << 20, MIN_TOKENS = 5, MAX_BURST = 64 };
 
 typedef struct {
     char *in;
@@ -33,7 +36,7 @@ typedef struct { double due; int fd, generation; } Timer;
 
 static Conn conns[MAX_FD];
 static Timer heap[4 * MAX_FD];
-static int timers, active, peak, done;
+static int burst_events = 1, timers, active, peak, done;
 static long tokens;
 static double ttft, itl, began, ended, ttfts[MAX_SAMPLES], tpots[MAX_SAMPLES];
 
@@ -141,10 +144,8 @@ static void receive(int fd) {
     c->len = 0;
 }
 
-static void emit(Timer t) {
-    Conn *c = &conns[t.fd];
-    if (c->generation != t.generation) return;
-    char head[160], event[1024], chunk[1100];
+static int next_chunk(Conn *c, char *chunk) {
+    char head[160], event[1024];
     int last = ++c->sent == c->wanted;
     snprintf(head, sizeof head, "data: {\"id\":\"cmpl-0123456789abcdef\",\"object\":\"%s\",\"created\":1,"
              "\"model\":\"m\",\"choices\":[", c->chat ? "chat.completion.chunk" : "text_completion");
@@ -153,19 +154,29 @@ static void emit(Timer t) {
     if (last)
         n += sprintf(event + n, "%s],\"usage\":{\"prompt_tokens\":%d,\"completion_tokens\":%d,\"total_tokens\":%d}}"
                      "\n\ndata: [DONE]\n\n", head, c->prompt_tokens, c->sent, c->prompt_tokens + c->sent);
-    n = sprintf(chunk, "%x\r\n%s\r\n%s", n, event, last ? "0\r\n\r\n" : "");
+    return sprintf(chunk, "%x\r\n%s\r\n%s", n, event, last ? "0\r\n\r\n" : "");
+}
+
+static void emit(Timer t) {
+    Conn *c = &conns[t.fd];
+    if (c->generation != t.generation) return;
+    static char chunks[1100 * MAX_BURST];
+    int n = 0, events = 0;
+    for (int most = c->sent ? burst_events : 1; events < most && c->sent < c->wanted; events++)
+        n += next_chunk(c, chunks + n);
     double at = now();
-    if (write(t.fd, chunk, n) != n) return drop(t.fd);
-    tokens += c->wanted >= MIN_TOKENS;
+    if (write(t.fd, chunks, n) != n) return drop(t.fd);
+    tokens += c->wanted >= MIN_TOKENS ? events : 0;
     if (c->sent == 1) c->first = at;
-    if (!last) return push((Timer){t.due + itl, t.fd, t.generation});
+    if (c->sent < c->wanted) return push((Timer){t.due + itl * burst_events, t.fd, t.generation});
     if (done < MAX_SAMPLES && c->wanted >= MIN_TOKENS)
         ttfts[done] = c->first - c->arrived, tpots[done++] = (at - c->first) / (c->sent - 1 ?: 1);
     c->streaming = 0, active--, ended = at;
 }
 
 int main(int argc, char **argv) {
-    if (argc != 4) return fprintf(stderr, "usage: metronome PORT TTFT_MS ITL_MS\n"), 2;
+    if (argc != 4 && argc != 5) return fprintf(stderr, "usage: metronome PORT TTFT_MS ITL_MS [EVENTS_A_WRITE]\n"), 2;
+    if (argc == 5 && ((burst_events = atoi(argv[4])) < 1 || burst_events > MAX_BURST)) return 2;
     ttft = atof(argv[2]) / 1e3, itl = atof(argv[3]) / 1e3;
     signal(SIGPIPE, SIG_IGN);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){MAX_FD, MAX_FD});

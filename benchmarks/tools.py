@@ -40,20 +40,29 @@ class Said:
     ttft_p99_ms: float
     tpot_p50_ms: float
     output_tokens: float  # mean
+    is_saturated: bool = False  # only enginelab says
     wall_s: float = 0
 
 
-def _enginelab(load: Load, out: Path) -> tuple[str, Callable[[], Said]]:
+def _release(load: Load, out: Path) -> tuple[str, Callable[[], Said]]:
     def read() -> Said:
         cell = load_run(out / "run").cells.iloc[0]
-        print(f"    flags: {cell['flags']}", file=sys.stderr)
-        return Said(*cell[["ttft_p50_ms", "ttft_p99_ms", "tpot_p50_ms", "output_tokens_mean"]])
+        return Said(
+            *cell[["ttft_p50_ms", "ttft_p99_ms", "tpot_p50_ms", "output_tokens_mean"]],
+            "client_saturated" in cell["flags"],
+        )
 
     return (
         f"profile --url {load.url} -m {MODEL} --endpoint-type chat --concurrency {load.streams} --no-stagger "
         f"--request-count {load.requests} --isl {load.input_tokens} "
         f"--osl {load.output_tokens} --no-report --out run"
     ), read
+
+
+def _enginelab(load: Load, out: Path) -> tuple[str, Callable[[], Said]]:
+    """In one process, since the server's own figures would also cover a trial that is run again."""
+    arguments, read = _release(load, out)
+    return f"{arguments} --client-processes 1", read
 
 
 def _aiperf(load: Load, out: Path) -> tuple[str, Callable[[], Said]]:
@@ -114,27 +123,35 @@ def _vllm(load: Load, out: Path) -> tuple[str, Callable[[], Said]]:
     ), read
 
 
-TOOLS = {"enginelab": _enginelab, "aiperf": _aiperf, "guidellm": _guidellm, "vllm": _vllm}
+TOOLS = {
+    "enginelab": _enginelab,
+    "release": _release,
+    "aiperf": _aiperf,
+    "guidellm": _guidellm,
+    "vllm": _vllm,
+}
 
 
-def find(peers: Path | None) -> dict[str, str]:
+def find(peers: Path | None, release: Path | None = None) -> dict[str, list[str]]:
     """Each peer is looked for in PEERS/NAME/bin, then on the PATH."""
-    found = {"enginelab": str(Path(sys.executable).with_name("enginelab"))}
-    for name in list(TOOLS)[1:]:
+    found = {"enginelab": [sys.executable, "-m", "enginelab"]}
+    if release:
+        found["release"] = ["env", f"PYTHONPATH={release.absolute() / 'lib'}", *found["enginelab"]]
+    for name in list(TOOLS)[2:]:
         if program := (peers and shutil.which(name, path=peers.absolute() / name / "bin")) or shutil.which(
             name
         ):
-            found[name] = program
+            found[name] = [program]
     return found
 
 
-def run(name: str, program: str, load: Load, limit_s: float) -> Said | str:
+def run(name: str, program: list[str], load: Load, limit_s: float) -> Said | str:
     """Or why there is no result."""
     with tempfile.TemporaryDirectory() as folder, (Path(folder) / "log").open("w+") as log:
         arguments, read = TOOLS[name](load, Path(folder))
         began_s = time.monotonic()
         process = subprocess.Popen(
-            [program, *arguments.split()],
+            [*program, *arguments.split()],
             cwd=folder,
             stdout=log,
             stderr=log,

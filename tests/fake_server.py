@@ -11,6 +11,7 @@ import time
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from multiprocessing.managers import BaseManager
+from pathlib import Path
 
 from aiohttp import web
 
@@ -380,6 +381,8 @@ def misbehave(options):
             sys.stdout.write(options.get("last_words", "x" * 99 + "\n") * 10_000)
         print("the last line", flush=True)
         time.sleep(300)
+    if file := options.pop("writes_cpus", None):
+        Path(file).write_text(json.dumps(sorted(os.sched_getaffinity(0))))
     if options.pop("logs_environment", False):
         print(*os.environ.values(), *sys.argv, sep="\n", flush=True)
 

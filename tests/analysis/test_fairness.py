@@ -102,7 +102,10 @@ def test_a_client_that_falls_behind_says_so(serve, out, monkeypatch):
 
     parse = Reply._parse
     monkeypatch.setattr(Reply, "_parse", lambda *args: sum(range(400_000)) and parse(*args))
-    run = measure(study(out, {"a": serve()}, concurrency=8, requests=24, warmup_requests=0))
+    monkeypatch.setattr(Reply, "can_skim", False)
+    run = measure(
+        study(out, {"a": serve()}, concurrency=8, requests=24, warmup_requests=0, client_processes=1)
+    )
     assert "client_saturated" in cell(run, "a")["flags"]
     assert not cell(run, "a")["ranked"]
 

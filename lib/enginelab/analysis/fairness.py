@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from enginelab.analysis.trials import TrialFigures
+from enginelab.load.loop_monitor import LoopStats, is_late, is_saturated
 from enginelab.load.wire.token_times import BUFFERED, MISCOUNTED
 from enginelab.study.slo import Columns
 
@@ -19,9 +20,6 @@ _MAX_RATE_OFF = 0.1
 _LEAST_UNFORCED_SHARE = 0.75
 _EDGE_TOKENS = 2  # a start token, and a first word that the vocabulary has run out of
 _TEMPLATE_TOKENS = 128
-_BUSY_CPU_SHARE = 0.5
-_HARMLESS_LATE_MS = 2
-_HARMLESS_LAG_MS = 10
 
 
 @dataclass(frozen=True)
@@ -166,19 +164,18 @@ def _client(cell: Evidence) -> Flags:
         return
     latency_ms, late_ms = cell.of_successes("latency_ms"), cell.of_successes("late_ms")
     first_ms = np.median(np.fmin(cell.of_successes("ttft_ms"), latency_ms))
-    cpu_share, lag_ms = max(each.cpu_share for each in strains), max(each.loop_lag_p95_ms for each in strains)
-    is_late = late_ms.mean() > max(_HARMLESS_LATE_MS, MAX_WORK_OFF * latency_ms.mean())
-    is_busy = cpu_share > _BUSY_CPU_SHARE
-    # A read's stamp is its last segment's, so a lagging loop makes a first token look late by up to its lag.
-    if (is_late and is_busy) or lag_ms > max(_HARMLESS_LAG_MS, 0.1 * first_ms):
-        strain = f"{cpu_share:.0%} of a core, {max(lag_ms, late_ms.mean()):,.0f} ms behind"
+    worst = LoopStats.worst_of(strains)
+    if is_saturated(worst, first_ms, late_ms.mean(), latency_ms.mean()):
+        strain = (
+            f"{worst.cpu_share:.0%} of a core, {max(worst.loop_lag_p95_ms, late_ms.mean()):,.0f} ms behind"
+        )
         yield Flag("client_saturated", f"the load client could not keep up ({strain})", True)
-    elif is_late:
+    elif is_late(late_ms.mean(), latency_ms.mean()):
         yield Flag(
             "late_sends", f"requests left {late_ms.mean():,.0f} ms late on average, which lightens the load"
         )
     merged = cell.of_successes("merged_events").sum() / cell.of_successes("events").sum()
-    if is_busy and merged > 0.1:
+    if worst.is_busy and merged > 0.1:
         reason = f"the load client read {merged:.0%} of the events along with later ones"
         yield Flag("merged_reads", f"{reason}, so stalls are overstated")
     peak = min(trial.peak_in_flight for trial in cell.trials)

@@ -94,6 +94,9 @@ def profile(
     ] = None,
     timeout: Annotated[Text, _number(about="Seconds of silence that fail a request.  [default: 600]")] = None,
     stagger: Annotated[bool, Option(help="Spread the users' starts; without it they start together.")] = True,
+    client_processes: Annotated[
+        Text, _number(about="That send the load. Default: as many as it takes.")
+    ] = None,
     repeats: Annotated[str, _number(about="Two or more give intervals.")] = "1",
     out: Annotated[
         Path | None,

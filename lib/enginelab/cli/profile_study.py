@@ -28,6 +28,7 @@ _KEYS = {
     "output_tokens_stddev": "output_tokens_stddev",
     "random_seed": "seed",
     "timeout": "timeout_s",
+    "client_processes": "client_processes",
     "max_users": "max_users",
     "prefix_tokens": "prefix_tokens",
     **{

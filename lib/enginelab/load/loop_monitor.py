@@ -3,11 +3,14 @@
 import asyncio
 import gc
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 _TICK_S = 0.02
+_BUSY_CPU_SHARE = 0.5
+_HARMLESS_LATE_MS = 2
+_HARMLESS_LAG_MS = 10
 _OBJECTS_A_COLLECTION = 1_000_000
 
 
@@ -17,23 +20,43 @@ class LoopStats:
     loop_lag_p95_ms: float = 0.0
     loop_lag_max_ms: float = 0.0
 
+    @classmethod
+    def worst_of(cls, several: Iterable["LoopStats"]) -> "LoopStats":
+        return cls(*map(max, zip(*map(astuple, several), strict=True)))
+
+    @property
+    def is_busy(self) -> bool:
+        return self.cpu_share > _BUSY_CPU_SHARE
+
+
+def is_late(late_ms: float, latency_ms: float) -> bool:
+    """Whether sends that are this late on average lighten the load. Both figures are means."""
+    return late_ms > max(_HARMLESS_LATE_MS, 0.05 * latency_ms)
+
+
+def is_saturated(stats: LoopStats, first_ms: float, late_ms: float, latency_ms: float) -> bool:
+    """The runner asks, to try again with more processes, and so does the analysis. `first_ms` is a median."""
+    # A read's stamp is its last segment's, so a lagging loop makes a first token look late by up to its lag.
+    lags = stats.loop_lag_p95_ms > max(_HARMLESS_LAG_MS, 0.1 * first_ms)
+    return lags or (stats.is_busy and is_late(late_ms, latency_ms))
+
 
 @asynccontextmanager
 async def monitor_loop() -> AsyncIterator[LoopStats]:
     """Measure the event loop's CPU use and lag. The yielded object is filled when the block ends."""
-    stats, lags_s = LoopStats(), []
+    stats, lags_s, loop = LoopStats(), list[float](), asyncio.get_running_loop()
 
-    async def tick() -> None:
-        while True:
-            before_s = time.monotonic()
-            await asyncio.sleep(_TICK_S)
-            lags_s.append(time.monotonic() - before_s - _TICK_S)
+    def tick(due_s: float) -> None:
+        """A callback, as a socket's read is. A task would wait for a second pass of the loop."""
+        nonlocal ticker
+        lags_s.append((now_s := loop.time()) - due_s)
+        ticker = loop.call_at(now_s + _TICK_S, tick, now_s + _TICK_S)
 
     # A collection stalls the loop for as long as there are live objects, so make them rare and small.
     thresholds = gc.get_threshold()
     gc.freeze()
     gc.set_threshold(_OBJECTS_A_COLLECTION)
-    ticker = asyncio.create_task(tick())
+    ticker = loop.call_later(_TICK_S, tick, loop.time() + _TICK_S)
     wall_s, cpu_s = time.monotonic(), time.thread_time()
     try:
         yield stats

@@ -1,5 +1,6 @@
 """Run the shares of one load in several processes. They all read the same monotonic clock."""
 
+import asyncio
 import multiprocessing
 import os
 import signal
@@ -8,12 +9,30 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from multiprocessing.connection import Connection
-from typing import TypeVar
+from multiprocessing.connection import Connection, wait
+from typing import Any, TypeVar
 
 from enginelab.common.errors import LabError
 
 Outcome = TypeVar("Outcome")
+
+
+class Rendezvous:
+    """Where the processes that share a batch wait for each other. Make it before they are forked."""
+
+    def __init__(self, processes: int) -> None:
+        self._barrier = multiprocessing.get_context("fork").Barrier(processes)
+
+    async def meet(self) -> bool:
+        """False once any of them has left."""
+        try:
+            await asyncio.to_thread(self._barrier.wait)
+        except threading.BrokenBarrierError:
+            return False
+        return True
+
+    def leave(self) -> None:
+        self._barrier.abort()
 
 
 def _serve(share: Callable[[int], object], index: int, pipe: Connection, parent: int) -> None:
@@ -50,7 +69,12 @@ def fork_workers(share: Callable[[int], Outcome], processes: int) -> Iterator[Ca
     def gather() -> list[Outcome]:
         for pipe in pipes:
             pipe.send("go")
-        return [pipe.recv() for pipe in pipes]
+        outcomes: dict[Any, Outcome] = {}
+        while waiting := [pipe for pipe in pipes if pipe not in outcomes]:
+            # In any order, since the others may be waiting for one that has died.
+            ready = wait(waiting)
+            outcomes |= {pipe: pipe.recv() for pipe in waiting if pipe in ready}
+        return [outcomes[pipe] for pipe in pipes]
 
     try:
         for index in range(processes):

@@ -14,6 +14,7 @@ from time import monotonic_ns
 from typing import Literal
 
 from enginelab.load.client import Client
+from enginelab.load.processes import Rendezvous
 from enginelab.load.record import Record
 from enginelab.load.wire.dialect import Request
 
@@ -141,6 +142,21 @@ async def lockstep(
 ) -> list[Record]:
     """A batch connects, then starts together. The next waits for all of it."""
     _require_positive(batch_size=batch_size)
+    return await share_of_batches(
+        client, requests, batch_size, None, duration_s=duration_s, on_record=on_record
+    )
+
+
+async def share_of_batches(
+    client: Client,
+    requests: Iterable[Request],
+    size: int,
+    others: Rendezvous | None,
+    *,
+    duration_s: float | None,
+    on_record: OnRecord,
+) -> list[Record]:
+    """Send `size` members of each batch, in step with the processes that send the rest."""
     pending, log = iter(requests), RecordLog(on_record)
     deadline_ns = _deadline_ns(monotonic_ns(), duration_s)
 
@@ -152,12 +168,19 @@ async def lockstep(
         return record.ok
 
     for batch in count():
-        if monotonic_ns() >= deadline_ns or not (members := list(islice(pending, batch_size))):
+        if monotonic_ns() >= deadline_ns or not (members := list(islice(pending, size))):
+            break
+        if (
+            others and not await others.meet()
+        ):  # before connecting, since a server may drop an idle connection
             break
         gate = _Gate(len(members))
-        oks = await asyncio.gather(*(member(each, gate, index, batch) for index, each in enumerate(members)))
+        sends = (member(each, gate, index, batch) for index, each in enumerate(members))
+        oks = await asyncio.gather(*sends, gate.open_when_ready(others))
         if duration_s is not None and not any(oks):
             await asyncio.sleep(_PAUSE_AFTER_FAILURE_S)
+    if others:
+        others.leave()
     return log.in_order_sent()
 
 
@@ -165,13 +188,19 @@ class _Gate:
     def __init__(self, members: int) -> None:
         self.opened_ns: int | None = None
         self._missing = set(range(members))
-        self._open = asyncio.Event()
+        self._ready, self._open = asyncio.Event(), asyncio.Event()
 
     def arrive(self, index: int) -> None:
         self._missing.discard(index)
-        if not self._missing and self.opened_ns is None:
-            self.opened_ns = monotonic_ns()
-            self._open.set()
+        if not self._missing:
+            self._ready.set()
+
+    async def open_when_ready(self, others: Rendezvous | None) -> None:
+        await self._ready.wait()
+        if others:
+            await others.meet()
+        self.opened_ns = monotonic_ns()
+        self._open.set()
 
     async def wait(self, index: int) -> None:
         self.arrive(index)

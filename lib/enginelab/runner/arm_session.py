@@ -20,7 +20,7 @@ from enginelab.runner.trial import TrialRunner
 from enginelab.serving import checks, command, identity
 from enginelab.serving.endpoint import Endpoint, api_of
 from enginelab.serving.prepare import Prepared
-from enginelab.serving.runtimes import gpus, machine
+from enginelab.serving.runtimes import cores, gpus, machine
 from enginelab.serving.server import Server, free_port
 from enginelab.store.records import SERVER_CHANGED, Facts, Launch, ProbeResult, now, what_changed
 from enginelab.store.trial import Trial
@@ -112,7 +112,9 @@ class ArmSession:
             server.log.forget_tail()
         watchdog = ServerWatchdog(lambda: server is None or server.is_running, task.point.users)
         monitor, probe = Monitor(endpoint, self._metrics, self._gpus), self.launch.probe or ProbeResult()
-        trial = TrialRunner(self._study, self._workload, endpoint, assignment, probe, monitor, watchdog).run()
+        runner = TrialRunner(self._study, self._workload, endpoint, assignment, probe, monitor, watchdog)
+        with cores.running_on(self._prepared.setup.cpus[1] if self._prepared else ()):
+            trial = runner.run()
         meta = trial.meta
         meta.launch = self.launch.id
         meta.gpu_shared = monitor.most_processes > self._own_processes or bool(self.launch.gpu_in_use)

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from enginelab.engines import ENGINES
 from enginelab.serving.endpoint import Endpoint
-from enginelab.serving.runtimes import gpus
+from enginelab.serving.runtimes import cores, gpus
 
 _PERIOD_S = 0.5
 _MAX_SAMPLES = 1200  # past this, every other one is dropped and the period doubles
@@ -54,17 +54,20 @@ class Monitor:
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
         self.most_processes = 0
+        self.idle_cores = 0.0  # on average, of those that the client may use
         self.energy_j: float | None = None
 
     def __enter__(self) -> Self:
         self._sample()
         self._start_j = gpus.energy_j(self._gpus)
+        self._began_ns, self._idle_s = monotonic_ns(), cores.idle_s()
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._start_j is not None and (end_j := gpus.energy_j(self._gpus)) is not None:
             self.energy_j = end_j - self._start_j
+        self.idle_cores = (cores.idle_s() - self._idle_s) / ((monotonic_ns() - self._began_ns) / 1e9)
         self._stopped.set()
         self._thread.join()
         self._sample()

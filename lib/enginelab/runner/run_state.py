@@ -78,6 +78,7 @@ class RunState:
             manifest.prompt_shape = stored.prompt_shape or prompt_shape(study, arms)
             seed, manifest.created, manifest.cells = stored.seed, stored.created, stored.cells
             manifest.tokenizer, manifest.cluster_hardware = stored.tokenizer, stored.cluster_hardware
+            manifest.client_processes = stored.client_processes
             manifest.revisions, manifest.prompt_blocks = stored.revisions, stored.prompt_blocks
             if self._arms_with_results - manifest.arms.keys():  # the study was narrowed, so keep the order
                 earlier = {name: arm for name, arm in stored.arms.items() if name in self._arms_with_results}
@@ -135,7 +136,7 @@ class RunState:
         self.directory.write_trial(trial)
         self.trials[trial.meta.cell, trial.meta.repeat] = trial.meta
 
-    def first_prompt(self, task: Task) -> int:
+    def first_prompt(self, task: Task, attempt: int = 0) -> int:
         """Arms share a block of prompts, but a running server never gets one twice, since it may cache it."""
         arm, blocks = self.study.resolved_arms[task.arm], self.manifest.prompt_blocks
         server = (
@@ -143,7 +144,7 @@ class RunState:
             and hashlib.sha256(f"{self.manifest.arms[task.arm]['url']} {arm.model}".encode()).hexdigest()[:12]
         )
         stage = "search/" if self.is_candidate(task.arm) else ""  # a gain is measured on other prompts
-        shared = blocks.setdefault(f"{stage}{task.point.key}/{task.repeat}", [])
+        shared = blocks.setdefault(f"{stage}{task.point.key}/{task.repeat}{'+' * attempt}", [])
         block = next((block for block in shared if server not in block.servers), None)
         if block is None:
             start = max((each.end for group in blocks.values() for each in group), default=0)

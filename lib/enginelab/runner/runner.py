@@ -20,6 +20,7 @@ from enginelab.study.schema import Study
 from enginelab.workloads.workload import Workload
 
 Report = Callable[[Path], None] | None
+_WORTH_A_FIRST_REPORT_S = 20  # until the end
 _WORTH_A_REPORT_S = 300  # both since the last one, and until the end
 
 
@@ -31,7 +32,8 @@ class Runner:
         self.prepared: dict[str, Prepared | None] = {}
         self.skipped: dict[str, str] = {}  # each arm that could not be launched, with the cause
         self.checked_candidates: set[str] = set()  # the tuner's other candidates get no quality checks
-        self._report, self._reported_s = report, time.monotonic()
+        self._report = report
+        self._reported_s: float | None = None
         self._probed: set[str] = set()
         self._speeds: dict[str, stagger.Speed] = {}
         plan = CheckPlan(study, study.quality, workload) if study.quality and study.quality_checks else None
@@ -72,8 +74,13 @@ class Runner:
         self.study = self.state.add_variants()
 
     def report_if_worthwhile(self) -> None:
-        since_s = time.monotonic() - self._reported_s
-        if self._report and min(since_s, self.progress.remaining_s() or 0) > _WORTH_A_REPORT_S:
+        """The first comes as soon as there is a wait ahead, and later ones now and then."""
+        left_s = self.progress.remaining_s() or 0
+        if self._reported_s is None:
+            is_due = left_s > _WORTH_A_FIRST_REPORT_S
+        else:
+            is_due = min(left_s, time.monotonic() - self._reported_s) > _WORTH_A_REPORT_S
+        if self._report and is_due:
             self._report(self.state.directory.path)
             self._reported_s = time.monotonic()
             self.progress.say(f"the report so far is {self.state.directory.report_path}")
@@ -93,13 +100,28 @@ class Runner:
                 for task in tasks:
                     session.start()
                     self.progress.launched(arm, session.launch.took_s)
-                    self.keep(task, session.measure(self.assign(task, session)))
+                    self.keep(task, self._measure_unsaturated(task, session))
                 if self.quality and (arm in self.checked_candidates or not self.state.is_candidate(arm)):
                     self.quality.run(arm, session, launches_again=launches_again)
         except LaunchError as fault:
             self.skip(arm, str(fault))
 
-    def assign(self, task: Task, session: ArmSession | None = None) -> Assignment:
+    def _measure_unsaturated(self, task: Task, session: ArmSession) -> Trial:
+        """While the client falls behind and cores are idle, try again with more processes and new prompts."""
+        attempt = 0
+        while (trial := session.measure(self.assign(task, session, attempt))).meta.processes_wanted:
+            if trial.meta.halted:
+                break
+            attempt, processes = attempt + 1, trial.meta.processes_wanted
+            self.state.manifest.client_processes[task.point.key] = processes
+            self.state.directory.write_superseded(trial)
+            self.progress.say(
+                f"{task.arm}, {task.point}: the load client could not keep up, "
+                f"so this load is sent from {processes} processes from now on"
+            )
+        return trial
+
+    def assign(self, task: Task, session: ArmSession | None = None, attempt: int = 0) -> Assignment:
         """The first trial at a load point settles the stagger for all the others."""
         point, settled = task.point, self.state.manifest.stagger_s
         if stagger.is_staggered(self.study, point) and point.key not in settled:
@@ -109,7 +131,12 @@ class Runner:
             arms = self.study.arms if self.study.cluster else self.prepared
             speeds = (self._speeds.get(arm) or stagger.best_case(self.study, arm, point) for arm in arms)
             settled[point.key] = stagger.stagger_s(self.study, point, speeds)
-        return Assignment(task, self.state.first_prompt(task), settled.get(point.key, 0))
+        return Assignment(
+            task,
+            self.state.first_prompt(task, attempt),
+            settled.get(point.key, 0),
+            self.state.manifest.client_processes.get(point.key),
+        )
 
     def _time_running_servers(self) -> None:
         for arm in [arm for arm, engine in self.prepared.items() if not engine and arm not in self._speeds]:

@@ -23,3 +23,4 @@ class Assignment:
     task: Task
     first_prompt: int
     stagger_s: float
+    processes: int | None = None  # that send the load, where an earlier trial showed how many it takes

@@ -5,8 +5,8 @@ import math
 import random
 import statistics
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import astuple, dataclass, replace
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from itertools import chain, islice, takewhile
 from typing import Any
 
@@ -14,16 +14,16 @@ from enginelab.common.text import is_degenerate
 from enginelab.load import schedule
 from enginelab.load.client import Client
 from enginelab.load.loop_monitor import LoopStats, monitor_loop
-from enginelab.load.processes import fork_workers
+from enginelab.load.processes import Rendezvous, fork_workers
 from enginelab.load.record import Record
 from enginelab.load.schedule import thinking_loop
 from enginelab.load.wire.dialect import Request
+from enginelab.runner import spread
 from enginelab.runner.early_stop import ServerWatchdog, SloBreach, slo_columns
 from enginelab.runner.glance import glance
 from enginelab.runner.monitor import Monitor
 from enginelab.runner.task import Assignment, Task
 from enginelab.serving.endpoint import Endpoint
-from enginelab.serving.runtimes import machine
 from enginelab.store.records import ProbeResult, SessionStats, TrialMetadata, now
 from enginelab.store.trial import SCALARS, Trial, request_table
 from enginelab.study import slo
@@ -34,12 +34,19 @@ _WARMUP_USERS = 256
 _WARMUP_TOKENS = 8
 _READY_BYTES = 1 << 30  # of requests made before the clock starts; any more are made between sends
 _READY_REQUESTS = 4096
-_EVENTS_A_PROCESS = 25_000  # a second; about half of what one can read singly
 _KEPT_CHARS = 200
 _LOOKAHEAD_CHARS = 1000  # enough to recognise a secret that starts within what is kept
 _FIELDS = [name for name in SCALARS.names if name in Record.__slots__]
 Load = Callable[[Client], Awaitable[list[Record]]]
-Share = tuple[list[Record], LoopStats, str | None]
+
+
+@dataclass
+class Share:
+    """What one process sent."""
+
+    records: list[Record]
+    strain: LoopStats
+    cause: str | None  # of a halt
 
 
 @dataclass(frozen=True)
@@ -61,14 +68,19 @@ class TrialRunner:
         task = self.task
         meta = TrialMetadata(cell=task.cell, arm=task.arm, repeat=task.repeat, started=now())
         warmups, shares = self._sessions(meta) if self.study.has_sessions else self._sweep()
-        records = sorted((record for share in shares for record in share[0]), key=lambda each: each.sent_ns)
-        self.watchdog.cause = next(filter(None, (share[2] for share in shares)), None)
+        records = sorted(
+            (record for share in shares for record in share.records), key=lambda each: each.sent_ns
+        )
+        self.watchdog.cause = next(filter(None, (share.cause for share in shares)), None)
         if self.watchdog.cause and not records:
             warmups, records = [], warmups  # the only evidence of what went wrong
         meta.first_prompt, meta.processes = self.assignment.first_prompt, len(shares)
         meta.took_s = time.monotonic() - began_s
         meta.succeeded, meta.failed = sum(each.ok for each in records), sum(not each.ok for each in records)
-        meta.strain = LoopStats(*map(max, zip(*(astuple(share[1]) for share in shares), strict=True)))
+        meta.strain = LoopStats.worst_of(share.strain for share in shares)
+        if not self.study.client_processes:
+            idle_cores, most = self.monitor.idle_cores, self._most_processes
+            meta.processes_wanted = spread.more(records, meta.strain, len(shares), idle_cores, most)
         meta.samples, meta.energy_j = self.monitor.samples, self.monitor.energy_j
         if self.study.kind.searches_load:
             columns = slo_columns(records)
@@ -88,7 +100,7 @@ class TrialRunner:
                 monitor_loop() as strain,
             ):
                 records = await load(client)
-            return records, strain, self.watchdog.cause
+            return Share(records, strain, self.watchdog.cause)
 
         return asyncio.run(sending())
 
@@ -99,29 +111,39 @@ class TrialRunner:
         going = self._until_halt(requests)
         return self._send(
             lambda client: schedule.closed_loop(client, going, users, on_record=self.watchdog.see)
-        )[0]
+        ).records
 
     def _sessions(self, meta: TrialMetadata) -> tuple[list[Record], list[Share]]:
         number, duration_s = self.task.point.users, self.study.trial_s
         users = self.workload.users(number, self.assignment.first_prompt)
         warmups = self._warm_up(iter(users.histories()), min(number, 2))
-        lost = SloBreach(self.study.slo, number * duration_s / self.workload.mean_think_s)
-        rng = random.Random(self.assignment.first_prompt)
+        processes, rng = self._processes(1), random.Random(self.assignment.first_prompt)
+        first_shares = [rng.random() for _ in range(number)]
 
-        def go_on(record: Record) -> bool:
-            self.watchdog.see(record)
-            lost.see(record)
-            return not (self.watchdog.cause or lost.lost)
+        def share(index: int) -> tuple[Share, bool, Mapping[int, Any]]:
+            own = range(index, 0 if self.watchdog.cause else number, processes)
+            breach = SloBreach(self.study.slo, number * duration_s / self.workload.mean_think_s)
+            self.watchdog.users = len(own)
 
-        turns = [] if self.watchdog.cause else [users.turns(user) for user in range(number)]
-        with self.monitor:
-            share = self._send(
-                lambda client: thinking_loop(client, turns, [rng.random() for _ in turns], duration_s, go_on)
-            )
+            def go_on(record: Record) -> bool:
+                self.watchdog.see(record)
+                breach.see(record)
+                return not (self.watchdog.cause or breach.lost)
+
+            turns, firsts = [users.turns(user) for user in own], [first_shares[user] for user in own]
+            sent = self._send(lambda client: thinking_loop(client, turns, firsts, duration_s, go_on))
+            for record in sent.records:
+                record.user = own[record.user]
+            return sent, breach.lost, {user: users.latest[user] for user in own}
+
+        with fork_workers(share, processes) as gather, self.monitor:
+            shares, lost, latest = zip(*gather(), strict=True)
+        for each in latest:
+            users.latest |= each
         meta.sessions = SessionStats(
-            users=number, working_set_tokens=users.mean_working_set(), cut_short=lost.lost
+            users=number, working_set_tokens=users.mean_working_set(), cut_short=any(lost)
         )
-        return warmups, [share]
+        return warmups, list(shares)
 
     def _sweep(self) -> tuple[list[Record], list[Share]]:
         # By default one short wave, so that whatever the engine builds for this load is built.
@@ -139,10 +161,11 @@ class TrialRunner:
         )
         ttft_s, tpot_s = self._pace_s(warmups)
         latency_s = ttft_s + tpot_s * (((self.study.forces_length and point.output_tokens) or 1) - 1)
-        requests, processes = self._requests(latency_s), self._processes(tpot_s)
+        requests, processes = self._requests(latency_s), self._processes(spread.at_first(point, tpot_s))
+        others = Rendezvous(processes) if point.axis == "batch_size" and processes > 1 else None
 
         def share(index: int) -> Share:
-            return self._send(lambda client: self._load(client, requests, index, processes))
+            return self._send(lambda client: self._load(client, requests, index, processes, others))
 
         with fork_workers(share, processes) as gather, self.monitor:
             return warmups, gather()
@@ -155,16 +178,16 @@ class TrialRunner:
         tpot_ms = statistics.median(tpots_ms) if tpots_ms else self.probe.tpot_ms
         return (first_ms or self.probe.ttft_ms or 0) / 1e3, (tpot_ms or 0) / 1e3
 
-    def _processes(self, tpot_s: float) -> int:
-        """How many processes the load needs, up to half the cores. A batch uses one, to start together."""
-        point = self.task.point
-        events_per_s = point.level * (
-            (point.output_tokens or 1) if point.axis == "request_rate" else 1 / max(tpot_s, 2e-3)
+    @property
+    def _most_processes(self) -> int:
+        """Agents who are dealt the arrivals of one trace must take them in turn, in one process."""
+        trace = self.workload.sources.trace
+        return 1 if self.study.has_sessions and trace and not trace.sessions else self.task.point.users
+
+    def _processes(self, guess: int) -> int:
+        return max(
+            1, min(self.study.client_processes or self.assignment.processes or guess, self._most_processes)
         )
-        needed = min(math.ceil(events_per_s / _EVENTS_A_PROCESS), machine.cores() // 2)
-        if point.axis == "batch_size":
-            return 1
-        return max(1, min(self.study.client_processes or needed, point.users))
 
     def _requests(self, latency_s: float) -> Iterator[Request]:
         point, total = self.task.point, self.study.requests_at(self.task.point)
@@ -178,19 +201,19 @@ class TrialRunner:
         return self._until_halt(islice(chain(ready, requests), total))
 
     async def _load(
-        self, client: Client, requests: Iterator[Request], index: int, shares: int
+        self, client: Client, requests: Iterator[Request], index: int, shares: int, others: Rendezvous | None
     ) -> list[Record]:
         """Send the share of the users, or of the arrivals, that falls to process `index`."""
         point = self.task.point
         duration_s = None if self.study.requests_at(point) else self.study.duration_s
         options: dict[str, Any] = {"duration_s": duration_s, "on_record": self.watchdog.see}
-        if point.axis == "batch_size":
-            return await schedule.lockstep(client, requests, point.users, **options)
         if point.axis == "request_rate":
             timed = zip(self.workload.times_s(point, self.task.repeat), requests, strict=False)
             return await schedule.on_schedule(client, islice(timed, index, None, shares), **options)
         own = (request for number, request in enumerate(requests) if number % point.users % shares == index)
         self.watchdog.users = users = len(range(index, point.users, shares))
+        if point.axis == "batch_size":
+            return await schedule.share_of_batches(client, own, users, others, **options)
         records = await schedule.closed_loop(
             client, own, users, stagger_s=self.assignment.stagger_s, **options
         )

@@ -62,13 +62,14 @@ def build(setup: Setup, study: Study, files: ModelFiles, demand: Demand, host_po
     if "tool_calls" in study.quality_checks:
         command.notes += parser_notes(setup.engine, setup.arm, config.parsers)
     program = Program(
-        argv=[*_program(setup), *arguments(command), *setup.arm.args],
+        argv=[*program_of(setup), *arguments(command), *setup.arm.args],
         env=environment(command, config) | setup.env | setup.arm.env,
         secrets=_secrets(setup),
         gpus=setup.devices,
         state_dir=config.state_dir,
         image=setup.image or "",
         host_port=host_port,
+        cpus=setup.cpus[0],
         port=config.port,
         mounts=mounts.folders_to_mount(filter(None, [config.weights, config.draft_weights])),
     )
@@ -128,7 +129,7 @@ def refuse_address_flags(name: str, arm: Arm) -> None:
 
 
 def help_command(setup: Setup) -> HostCommand:
-    argv = [*_program(setup), setup.engine.help_flag or ""]
+    argv = [*program_of(setup), setup.engine.help_flag or ""]
     program = Program(
         argv=argv,
         env=_NO_TELEMETRY | setup.env | setup.arm.env,
@@ -193,7 +194,7 @@ def _server_config(
     return config, memory
 
 
-def _program(setup: Setup) -> list[str]:
+def program_of(setup: Setup) -> list[str]:
     first, *rest = setup.engine.program
     if executable := setup.arm.executable:
         # One word stands for the program alone. More are the whole start of the command.

@@ -10,6 +10,7 @@ from enginelab.common.secrets import Secrets
 from enginelab.serving import diagnosis
 from enginelab.serving.command import LaunchPlan
 from enginelab.serving.log import EngineLog
+from enginelab.serving.runtimes import cores
 from enginelab.serving.runtimes.guard import Guarded
 from enginelab.serving.setup import Setup
 
@@ -31,7 +32,8 @@ class Server:
         plan.config.state_dir.mkdir(parents=True, exist_ok=True)
         for path, text in plan.command.files.items():
             path.write_text(text)
-        self._process = Guarded(plan.host)
+        with cores.running_on(setup.cpus[0]):
+            self._process = Guarded(plan.host)
         self.log = EngineLog(log_path, self._process.output, setup.engine, secrets)
 
     def wait_until_ready(self, timeout_s: float) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from enginelab.common.errors import InputError
 from enginelab.common.text import count
 from enginelab.engines.base import Engine
-from enginelab.serving.runtimes import CONTAINERS, find_container_runtime, gpus
+from enginelab.serving.runtimes import CONTAINERS, cores, find_container_runtime, gpus
 from enginelab.store.records import Launch
 from enginelab.study.arm import Arm
 from enginelab.study.schema import Study
@@ -31,6 +31,11 @@ class Setup:
         str, ...
     ] = ()  # its GPUs as the shell names them, where there is no NVML to look them up
     earlier: Launch | None = None  # by the first release, whose defaults the arm then keeps
+
+    @property
+    def cpus(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The engine's and the load client's. An engine that computes on the CPU keeps them all."""
+        return cores.split() if self.gpus and not self.earlier else ((), ())
 
     @property
     def devices(self) -> tuple[str, ...]:

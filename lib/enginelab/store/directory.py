@@ -144,6 +144,14 @@ class RunDirectory:
         paths = (self.path / "trials" / f"{stem}{f'-{n}' if n else ''}.parquet" for n in count())
         trial.write(next(path for path in paths if not path.exists()))
 
+    def write_superseded(self, trial: Trial) -> None:
+        """Keep a trial that is measured again at once, and so never counts."""
+        trial.write(
+            self.path
+            / "superseded"
+            / f"{_file_stem(trial.meta.cell)}-r{trial.meta.repeat}-{time.time_ns()}.parquet"
+        )
+
     def set_aside(self, trials: Iterable[TrialMetadata]) -> None:
         """Take these trials, their copies and any damaged ones out of the run, and keep their files."""
         stems = [f"{_file_stem(meta.cell)}-r{meta.repeat}" for meta in trials]

@@ -141,6 +141,7 @@ class Manifest(Stored):
     inputs: Facts = {}  # the same, for files that the study names only indirectly
     prompt_shape: PromptShape | None = None
     stagger_s: dict[str, float] = {}  # by load point
+    client_processes: dict[str, int] = {}  # by load point, where a trial showed that it takes more
     machine: Machine = Machine()
     arms: dict[str, dict[str, Any]]  # each arm's settings, with what it inherited
     cells: list[PlannedCell]
@@ -284,6 +285,7 @@ class TrialMetadata(Stored):
     succeeded: int = 0
     failed: int = 0
     processes: int | None = None
+    processes_wanted: int | None = None  # if the client could not keep up, and more cores were idle
     strain: LoopStats | None = None
     samples: list[dict[str, int | float]] = []
     energy_j: float | None = None

@@ -23,7 +23,7 @@ class Users:
         self, spec: Sessions, trace: Trace | None, context: int, users: int, prompts: Prompts, salt: int
     ) -> None:
         self._spec, self._writer = spec, Writer(prompts, salt)
-        self._latest: dict[int, tuple[Turn, int]] = {}
+        self.latest: dict[int, tuple[Turn, int]] = {}
         self._working_sets: list[int] = []
         self._scripts: list[Script] = []
         shared = _laps(trace.arrivals) if trace else iter(())
@@ -49,7 +49,7 @@ class Users:
     def turns(self, user: int) -> Iterator[tuple[float, Request]]:
         """Yield each think time and request. A request is made during the think time before it is due."""
         for turn, owner in self._scripts[user]:
-            self._latest[user] = turn, owner
+            self.latest[user] = turn, owner
             yield (
                 min(turn.think_s, self._spec.scale * self._spec.max_think_s),
                 self._writer.request(turn, owner),
@@ -63,7 +63,7 @@ class Users:
         """The tokens of every user's latest prompt, with what they share counted once."""
         return sum(
             block[1]
-            for _, block in {(owner, each) for turn, owner in self._latest.values() for each in turn.blocks}
+            for _, block in {(owner, each) for turn, owner in self.latest.values() for each in turn.blocks}
         )
 
     def _recorded(self, sessions: list[Turns], user: int, users: int) -> Script:

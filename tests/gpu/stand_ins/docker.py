@@ -7,7 +7,18 @@ from pathlib import Path
 
 import engines
 
-RUN_OPTIONS = ("--name", "--label", "--log-driver", "--ipc", "--gpus", "--ulimit", "-p", "-v", "-e")
+RUN_OPTIONS = (
+    "--name",
+    "--cpuset-cpus",
+    "--label",
+    "--log-driver",
+    "--ipc",
+    "--gpus",
+    "--ulimit",
+    "-p",
+    "-v",
+    "-e",
+)
 
 
 def run(words):

@@ -77,6 +77,8 @@ class Docker:
         container = f"enginelab-{uuid.uuid4().hex[:12]}"
         tracking = ["--name", container, "--label", f"{OWNER_LABEL}={owner()}"]
         tracking.append("--log-driver=none")  # we keep the log, and the runtime's own copy has no limit
+        if program.cpus and self.name == "docker":  # its daemon starts the container, so nothing is inherited
+            tracking.append(f"--cpuset-cpus={','.join(map(str, program.cpus))}")
         rest = ["--label", "enginelab", *options, program.image, *program.argv]
         cleanup = ["sh", "-c", _CLEANUP, "cleanup", self.name, container, str(program.state_dir)]
         return HostCommand(

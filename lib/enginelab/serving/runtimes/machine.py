@@ -1,6 +1,5 @@
 """This machine, as a run records it."""
 
-import os
 import platform
 import re
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import psutil
 
 from enginelab.serving.runtimes import gpus
+from enginelab.serving.runtimes.cores import allowed
 from enginelab.store.records import Machine
 
 
@@ -18,7 +18,7 @@ def _cpu() -> str:
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(allowed())
 
 
 def describe() -> Machine:

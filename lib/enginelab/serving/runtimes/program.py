@@ -23,6 +23,7 @@ class Program:
     host_port: int = 0
     port: int = 0  # inside the container
     mounts: tuple[Path, ...] = ()  # read-only
+    cpus: tuple[int, ...] = ()  # that it may use; empty for all
 
 
 @dataclass(frozen=True)
