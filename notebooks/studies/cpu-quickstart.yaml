@@ -8,8 +8,8 @@ arms:
   ollama: {engine: ollama}
   transformers: {engine: transformers, dtype: float32}  # most CPUs only emulate bfloat16
 input_tokens: [32]
-output_tokens: [8, 24]
-concurrency: [1, 2, 4]
+output_tokens: [8]  # the bundled run `example` adds replies of 24 tokens, and 2 users
+concurrency: [1, 4]
 requests: 8
 repeats: 3
 slo: {ttft_p95_ms: 2000, tpot_p95_ms: 250}

@@ -46,17 +46,19 @@ async def monitor_loop() -> AsyncIterator[LoopStats]:
     """Measure the event loop's CPU use and lag. The yielded object is filled when the block ends."""
     stats, lags_s, loop = LoopStats(), list[float](), asyncio.get_running_loop()
 
+    ticker: asyncio.TimerHandle
+
     def tick(due_s: float) -> None:
         """A callback, as a socket's read is. A task would wait for a second pass of the loop."""
         nonlocal ticker
         lags_s.append((now_s := loop.time()) - due_s)
         ticker = loop.call_at(now_s + _TICK_S, tick, now_s + _TICK_S)
 
+    ticker = loop.call_later(_TICK_S, tick, loop.time() + _TICK_S)
     # A collection stalls the loop for as long as there are live objects, so make them rare and small.
     thresholds = gc.get_threshold()
     gc.freeze()
     gc.set_threshold(_OBJECTS_A_COLLECTION)
-    ticker = loop.call_later(_TICK_S, tick, loop.time() + _TICK_S)
     wall_s, cpu_s = time.monotonic(), time.thread_time()
     try:
         yield stats
