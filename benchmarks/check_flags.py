@@ -19,6 +19,7 @@ from pathlib import Path
 from enginelab.common import resources
 from enginelab.common.errors import InputError
 from enginelab.engines import ENGINES
+from enginelab.engines.knobs import Workplace
 from enginelab.engines.parsers import OFF
 from enginelab.serving import command
 from enginelab.serving.model_files import ModelFiles
@@ -70,6 +71,8 @@ def emitted(engine: str) -> set[str]:
         flags |= {*plan.command.flags, *command.engine_command(setup.engine, setup.arm, deployed).flags}
     rules = ENGINES[engine].deploy
     named = [rules.api_key_flag or "", *rules.context_options, *rules.sequence_options]
+    named += [knob.key for knob in ENGINES[engine].knobs(Workplace(64, True, 16))]
+    named += ["--logprobs-mode"] if engine == "lmdeploy" else []
     return flags | {flag for flag in named if flag.startswith("-")}
 
 

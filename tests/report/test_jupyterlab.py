@@ -144,3 +144,17 @@ def test_a_first_visit(lab):
     cli("report", "runs/mine", cwd=root, env=env)
     assert ", within the latency target." in (out / "report.html").read_text()
     assert "scratch" not in (out / "report.html").read_text()
+
+
+def test_the_quantization_and_tuning_notebooks_read_their_bundled_runs(lab):
+    lab, *_ = lab
+    lab.turn_to("start_here.ipynb")
+    for name, view, said in [("quantization", "quality", "lower bound"), ("tuning", "candidates", "A ring")]:
+        lab.command("docmanager:open", path=f"notebooks/{name}.ipynb")
+        lab.turn_to(f"{name}.ipynb")
+        lab.run(lab.cell("# Parameters"), f'# Parameters: mine\nstored_run = "example-{name}"')
+        lab.command("notebook:run-all-cells")
+        shown = lab.cell(f"show.{view}(run)").locator(".jp-OutputArea")
+        expect(shown).to_contain_text(said)
+        expect(shown.locator("img").first).to_be_visible()
+        expect(lab.cell("show.provenance").locator(".jp-OutputArea")).to_contain_text("study.yaml")

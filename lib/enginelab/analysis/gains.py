@@ -69,5 +69,5 @@ def judge_gain(untuned: Row, tuned: Row, repeats: Repeats, margin: float) -> dic
     elif verdict.outcome == WINNER and ranking.best == tuned["arm"]:
         outcome, reason = GAIN, "it is faster in fresh repeats"
     else:
-        outcome, reason = NO_GAIN, "what the search chose was not clearly faster in fresh repeats"
+        outcome, reason = NO_GAIN, "the tuned arm was not clearly faster"
     return dict(zip(_COLUMNS[3:6], ratios, strict=True)) | {"outcome": outcome, "reason": reason}

@@ -33,8 +33,7 @@ def unknowns(run: Results, recommended: list[str]) -> Iterator[str]:
     for row in rows.to_dict("records"):
         reasons.setdefault((_CHECK_OF[row["metric"]], row["reason"]), []).append(row["arm"])
     for (check, reason), arms in reasons.items():
-        whose = "" if "the reference" in reason[:17] else f" of {join(dict.fromkeys(arms))}"
-        yield f"The {CHECK_WORDS[check]}{whose} could not be judged: {reason}."
+        yield f"The {CHECK_WORDS[check]} of {join(dict.fromkeys(arms))} could not be judged: {reason}."
 
 
 def passes(run: Results, recommended: list[str]) -> Iterator[str]:

@@ -39,8 +39,10 @@ class Capacity(SearchResult):
     @property
     def span(self) -> str:
         bracket, level = self.bracket, self.scale.level
-        is_open = bracket.high == math.inf or not bracket.holds
-        return self.supported + ("" if is_open else f" ({level(bracket.low):,g}–{level(bracket.high):,g})")
+        needs_no_range = bracket.high in (math.inf, bracket.low) or not bracket.holds
+        return self.supported + (
+            "" if needs_no_range else f" ({level(bracket.low):,g}–{level(bracket.high):,g})"
+        )
 
     @property
     def slots(self) -> int | None:

@@ -83,7 +83,10 @@ def _answer(run: Results, sound: Mapping[Point, Cells]) -> Answer:
         found.headline = _none_meets_the_slo(run) + found.headline
     elif len(contenders) == 1 and len({cell["arm"] for cells in sound.values() for cell in cells}) > 1:
         found.margin = _lead_in_load(run, point, passing)
-    worse = worse_answers(run, found, point, verdict)
+    if worse := worse_answers(run, found, point, verdict):
+        found.headline = found.headline.replace(
+            "was fastest,", "was the fastest that failed no quality check,"
+        )
     found.catches += [*worse.values(), *_left_out(run, point, verdict, bool(passing), worse)]
     found.speed_title, found.speeds = f"{METRICS[metric].heading} at {point.load}", _speeds(run, point)
     if run.study.slo and run.cells["meets_slo"].notna().any():

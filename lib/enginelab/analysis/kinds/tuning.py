@@ -33,7 +33,9 @@ def conclude(run: Results) -> Answer:
             [],
         )
         return found
-    summary = [_gain_words(run, row) for row in rows]
+    summary = [_gain_words(run, row) for row in rows if row["arm"] in gained]
+    if unchanged := [arm_words(run, row["arm"]) for row in rows if row["arm"] not in gained]:
+        summary.append(f"Tuning gave {join(unchanged)} no clear gain.")
     if rows and len(run.arms) - len(tuned) > 1:
         untuned = sweep.conclude(run.select(arm=[arm for arm in run.arms if arm not in tuned.values()]))
         summary.append(
@@ -50,8 +52,6 @@ def _base(name: str, tuned: Mapping[str, str]) -> str:
 
 def _gain_words(run: Results, row: Mapping[Any, Any]) -> str:
     name = arm_words(run, row["arm"])
-    if row["outcome"] != GAIN:
-        return f"Tuning gave {name} no clear gain."
     if row["gain_low"] > 1:
         return f"Tuning made {name} {row['gain'] - 1:.0%} faster ({_interval(row)})."
     return f"Tuning helped {name}, since {row['reason']}."
@@ -79,9 +79,9 @@ def _details(run: Results, rows: list[dict[Any, Any]]) -> list[str]:
             f"For {row['arm']}, a search of {launches:,} launch{'' if launches == 1 else 'es'} chose {chose}."
         )
         if row["settings"] and pd.notna(row["gain"]):
-            line += f" In fresh repeats, that changed its speed by {row['gain'] - 1:+.0%} ({_interval(row)})."
+            line += f" In fresh repeats, that changed its speed by {row['gain'] - 1:+.1%} ({_interval(row)})."
         if row["settings"] and row["outcome"] != GAIN:
-            line += f" It counts as no gain, because {row['reason']}."
+            line += f" That is no gain, because {row['reason']}."
         lines.append(line)
     searched = set(run.candidates["arm"]) | set(
         run.manifest.tuning.tuned_arms.values() if run.manifest.tuning else ()

@@ -92,8 +92,8 @@ def _row(run: Results, row: Mapping[Any, Any]) -> dict[str, str]:
     return {
         "Check": "KL, lower bound, nats" if metric == "kl" else _TITLES[metric][0],
         "Arm": f"{row['arm']} (reference)" if is_reference else row["arm"],
-        "Result": _estimate(row),
         "Outcome": row["outcome"],
+        "Result": _estimate(row),
         "Limit": _number(metric, row["limit"]),
         "Compared": f"{row['samples']:,} {unit}" if row["samples"] else "",
         "Why": f"it {row['reason']}" if row["outcome"] == FAILS else row["reason"],

@@ -161,7 +161,9 @@ def candidates(run: Results) -> View:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         value_axis(axes, "y", run.candidates[metric])
     key = "A ring marks the choice. A hollow marker missed the latency target, or failed in another way."
-    table = without_blanks([_candidate_row(row, metric) for row in rows])
+    table = without_blanks(
+        [_candidate_row(row, metric) for arm in legend for row in rows if row["arm"] == arm]
+    )
     view.parts.append(markup.note(key) + markup.table(table, "candidates"))
     return view
 
