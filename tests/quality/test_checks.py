@@ -140,6 +140,9 @@ def test_the_checks_end_in_their_time(serve, out):
     run = measure(study(out, arms, requests=1, quality=quality))
     assert "`quality.max_time_s`" in row(run, "slow", "needle_recall")["reason"]
     assert row(run, "slow", "needle_recall")["outcome"] == "unknown"
+    arms["slow"].change(ttft_s=0)
+    longer = measure(study(out, arms, requests=1, quality=quality | {"max_time_s": 60}))
+    assert set(longer.quality["outcome"]) == {"passes"}
 
 
 def test_a_capacity_search_recommends_no_arm_that_fails(serve, out):

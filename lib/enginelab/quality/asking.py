@@ -60,7 +60,8 @@ class Asker:
         endpoint = self.endpoint
         # The arm's own fields, such as a switch for thinking, mean nothing on another API's route.
         is_its_api = path.split("/")[1] == dialect(endpoint.api, streaming=False).path.split("/")[1]
-        fields = merged(endpoint.own_fields if is_its_api else {}, body)
+        own = endpoint.own_fields if is_its_api else {}
+        fields = merged(own, body | {key: None for key, value in own.items() if value is None})
         try:
             async with self.session.post(
                 endpoint.address.url_of(path), json=fields, headers=endpoint.headers, allow_redirects=False

@@ -1,6 +1,7 @@
 """Run an arm's quality checks after its timed trials, on the same launch, and store each as it ends."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 
@@ -25,7 +26,11 @@ class QualityChecks:
         self._plan, self._state, self._say = plan, state, say
         self.reference = plan.quality.reference
         stored = state.directory.check_results()
-        self._results = {key: result for key, result in stored.items() if not result.may_recover}
+        self._results = {key: result for key, result in stored.items() if not self._may_go_better(result)}
+
+    def _may_go_better(self, result: CheckResult) -> bool:
+        has_more_time = self._plan.quality.max_time_s > (result.max_time_s or math.inf)
+        return result.may_recover or (result.out_of_time and has_more_time)
 
     def pending(self, arm: str) -> list[str]:
         """Including those that wait for the reference. One that the reference cannot do is never run."""
@@ -91,7 +96,7 @@ class QualityChecks:
             else:
                 await tool_calls.check(asker, workload.seed, plan.context, result)
         result.out_of_time, result.may_recover = asker.out_of_time, bool(asker.lost)
-        result.error = asker.lost or asker.refusal
+        result.error, result.max_time_s = asker.lost or asker.refusal, plan.quality.max_time_s
 
 
 def _title(check: str, is_reference: bool) -> str:

@@ -51,6 +51,7 @@ class CheckResult(Stored):
     text_fingerprint: str | None = None  # of `continuations`, which a published copy leaves out
     prompts: int = 0  # that were continued
     out_of_time: bool = False
+    max_time_s: float | None = None  # that the study then allowed
     unknown_because: str | None = None  # in our own words
     error: str | None = None  # in the server's
     may_recover: bool = False  # a request was lost, so running the study again repeats this check

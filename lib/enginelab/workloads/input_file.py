@@ -206,8 +206,6 @@ def _batch_route(row: Json) -> str:
 
 
 def _label(value: Any) -> str | None:
-    if not isinstance(value, str | int | float | None):
-        raise InputError(f"`label` must be text or a number, not {value!r:.60}")
     return None if value is None else " ".join(strip_controls(str(value)).split())[:_LABEL_CHARS] or None
 
 
