@@ -135,8 +135,9 @@ def test_with_a_stored_run_parameters_select_and_judge(example):
     )
     assert cells["cost_per_million_tokens"].notna().all()
     same = measure({"stored_run": "example", "study": "cpu-quickstart"})
-    pd.testing.assert_frame_equal(same.cells, example.cells)
-    assert decide(same).caveats == decide(example).caveats
+    its_cells = example.select(concurrency=[1, 4], asked_output_tokens=8)
+    pd.testing.assert_frame_equal(same.cells, its_cells.cells)
+    assert decide(same).caveats == decide(its_cells).caveats
 
 
 @pytest.mark.parametrize(

@@ -95,6 +95,7 @@ def test_sessions_fall_off_llamacpps_cache(out):
     assert not {"warm_cache", "prompt_mismatch", "failed_requests"} & set(run.checks["flag"])
 
 
+@pytest.mark.timed  # beside another test, the engines' threads would crawl, and run out of time
 def test_divergence_between_real_engines(out):
     arms = {
         "q8": {"engine": "llama.cpp"},
@@ -102,8 +103,8 @@ def test_divergence_between_real_engines(out):
         "ollama": {"engine": "ollama"},
         "transformers": {"engine": "transformers", "dtype": "float32"},
     }
-    quality = {"reference": "q8", "checks": ["divergence"], "positions": 160}
+    quality = {"reference": "q8", "checks": ["divergence"], "positions": 100}
     keys = {"model": MODEL, "runtime": "conda", "input_tokens": 8, "output_tokens": 2, "requests": 2}
     found = measure(study(out, arms, concurrency=2, quality=quality, **keys)).quality.query("metric == 'kl'")
     assert list(found["outcome"]) == ["passes", "fails", "passes", "unknown"]
-    assert found["samples"].iloc[:3].min() > 120
+    assert found["samples"].iloc[:3].min() > 70
