@@ -52,6 +52,7 @@ def open_loop(folder: Path) -> None:
 def between_cells(folder: Path) -> None:
     with metronome(100, 10) as url:
         study = {"model": MODEL, "arms": {"a": {"url": url}}, "concurrency": [16, 64, 128, 256], "repeats": 1}
+        study["client_processes"] = 1  # a trial that is run again would pass for idle time
         (folder / "study.yaml").write_text(yaml.safe_dump(study | {"output_tokens": 50, "out": str(folder)}))
         enginelab(f"run {folder}/study.yaml")
     tables = [trial.table.to_pandas() for trial in RunDirectory(folder).trials()]
