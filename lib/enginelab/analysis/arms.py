@@ -42,8 +42,17 @@ class ArmRecord:
         return self.latest.version or (self.latest.image or "").partition(":")[2] or None
 
     @property
+    def replica_count(self) -> int:
+        return self.settings.replica_count
+
+    @property
     def gpu_count(self) -> int:
+        """Of all its replicas. It is 0 on a CPU, and for a server that enginelab did not start."""
         return len(self.latest.gpus or ())
+
+    @property
+    def gpus_per_replica(self) -> int:
+        return self.gpu_count // self.replica_count
 
     @property
     def hardware(self) -> str | None:
@@ -84,7 +93,7 @@ class ArmRecord:
 
     @cached_property
     def deployment(self) -> sizing.Deployment | None:
-        """None unless the sizing arithmetic knows the GPU, the model and the way that it is split."""
+        """One replica. It is None unless arithmetic knows the GPU, the model and how that is split."""
         launch = self.latest
         layout = self.settings.layout
         if not (self.gpu and launch.config) or layout.gpus > layout.tp:
@@ -92,7 +101,7 @@ class ArmRecord:
         options = self.settings.model_dump(include={"kv_dtype", "dtype", "memory_share", "quantization"})
         try:
             deployment = sizing.deploy(
-                launch.config, self.gpu, tp=self.gpu_count, gguf_bytes=launch.gguf_bytes, **options
+                launch.config, self.gpu, tp=self.gpus_per_replica, gguf_bytes=launch.gguf_bytes, **options
             )
         except LabError:
             return None

@@ -15,7 +15,7 @@ from enginelab.study.vary import Changes, is_flag, path_of
 # Keys whose values come from our own vocabulary, or are labels that the user chose for the report.
 _SHOWN_KEYS = {
     *("reference", "checks", "lengths"),
-    *("notebook", "baseline", "engine", "api", "runtime", "dtype", "quantization", "kv_dtype"),
+    *("notebook", "baseline", "engine", "api", "runtime", "dtype", "quantization", "kv_dtype", "router"),
     *(
         "kv_offload_backend",
         "tool_parser",

@@ -3,19 +3,21 @@
 import re
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, JsonValue, ValidationError, field_validator, model_validator
+from pydantic import AfterValidator, Field, JsonValue, ValidationError, field_validator, model_validator
 
 from enginelab.common.strict import Role, explain
 from enginelab.common.text import unknown
-from enginelab.common.values import Count, Name, Text, Values, Word, Words
+from enginelab.common.values import Count, Lower, Name, Text, Values, Word, Words
 from enginelab.engines import ENGINES, canonical_name, check_settings
 from enginelab.engines.base import Engine
 from enginelab.engines.flags import last_value
 from enginelab.engines.parallel import Layout, ParallelFlags
+from enginelab.engines.router import DEFAULT_POLICY, Policy
 from enginelab.engines.settings import LaunchSettings
 from enginelab.load.wire.apis import Address, known_api
 from enginelab.study.vary import Changes, applied, check_vary
 
+MAX_REPLICAS = 64
 _SECRET = re.compile(
     r"(^|[-_])(token|secret|password|api[-_]?keys?|(access|subscription)[-_]key|authorization|cookie)$", re.I
 )
@@ -57,6 +59,8 @@ class Arm(SharedKeys):
     args: Words = []
     without_flags: Words = []  # of ours, for a fork or a release that lacks them
     env: dict[Name, Text] = {}
+    replicas: Annotated[Count, Field(le=MAX_REPLICAS)] | None = None
+    router: Annotated[Policy, Lower] | None = None
     vary: dict[Name, Values] = {}
 
     @field_validator("vary")
@@ -77,8 +81,11 @@ class Arm(SharedKeys):
         if not self.engine and not self.url:
             raise ValueError("an arm needs an `engine` to launch, or the `url` of a running server")
         launch_keys = [*LaunchSettings.model_fields, "image", "executable", "args", "without_flags", "env"]
+        launch_keys += ["replicas", "router"]
         if self.url and (key := next((key for key in launch_keys if key in self.given()), None)):
             raise ValueError(f"`{key}` cannot be applied to a server that is already running")
+        if (self.router or "router" in self.vary) and not (self.replicas or "replicas" in self.vary):
+            raise ValueError("`router` chooses among an arm's replicas, so it needs `replicas`")
         if self.image and (self.executable or self.runtime in ("local", "conda")):
             raise ValueError("`image` needs a container runtime, and `executable` needs `runtime: local`")
         if self.image and not re.fullmatch(r"[\w/.~][\w./:@+~-]*", self.image):
@@ -104,9 +111,23 @@ class Arm(SharedKeys):
 
     @property
     def layout(self) -> Layout:
-        """How many GPUs it takes, and how it divides them."""
+        """How many GPUs one replica takes, and how it divides them."""
         rules = self.engine_spec.parallel if self.engine_spec else ParallelFlags()
-        return rules.layout(self)
+        return rules.layout(self, self.replica_count)
+
+    @property
+    def replica_count(self) -> int:
+        return self.replicas or 1
+
+    @property
+    def total_gpus(self) -> int:
+        """Of all its replicas. Like the layout, it counts one for a replica that will run on a CPU."""
+        return self.layout.gpus * self.replica_count
+
+    @property
+    def router_policy(self) -> Policy | None:
+        """None if it has no router. A single replica gets one only if the arm names a policy."""
+        return self.router or (DEFAULT_POLICY if self.replica_count > 1 else None)
 
     def changed(self, changes: Changes) -> "Arm":
         """Raises ValueError if the changes make no valid arm."""

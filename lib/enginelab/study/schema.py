@@ -259,7 +259,7 @@ class Study(StudyKeys):
 
 def gpus_wanted(arm: Arm) -> int:
     """On a cluster, where `gpus` gives only their number. A worker with no GPU counts as one."""
-    return arm.layout.gpus
+    return arm.total_gpus
 
 
 def _check_keys(study: Study) -> None:
@@ -327,7 +327,14 @@ def _check_arm(study: Study, name: str, arm: Arm) -> None:
         arm.check_engine()
     except ValueError as fault:
         raise ValueError(f"arms.{name}: {fault}") from None
-    if arm.gpus and arm.tp and len(arm.gpus) not in (arm.tp, arm.layout.gpus):
+    if arm.router and not arm.replicas:  # the tuner also measures the arm without its `vary`
+        raise ValueError(f"arms.{name}: `router` needs `replicas` on the arm itself")
+    if arm.gpus and arm.replica_count > 1 and len(arm.gpus) != arm.total_gpus:
+        raise ValueError(
+            f"the arm '{name}' needs {arm.total_gpus} GPUs for {arm.replicas} replicas on "
+            f"{arm.layout.gpus} each, but `gpus` lists {len(arm.gpus)}; list those of every replica, in order"
+        )
+    if arm.gpus and arm.tp and len(arm.gpus) not in (arm.tp, arm.total_gpus):
         raise ValueError(
             f"the arm '{name}' has tp {arm.tp}, but `gpus` lists {len(arm.gpus)}; "
             f"`gpus` holds indexes, such as {list(range(min(arm.tp, 8)))}"

@@ -154,7 +154,7 @@ def _memory_notes(study: Study, setup: Setup, plan: command.LaunchPlan) -> Itera
         yield f"it needs {arm.kv_offload_gb:g} GiB free in /dev/shm"
     if not deployment:
         return
-    cache = "each replica's cache" if setup.layout.replicas > 1 else "its cache"
+    cache = "each replica's cache" if setup.layout.data_ranks > 1 else "its cache"
     if sessions := agent_sessions(study, deployment):
         full = count(sizing.fit(deployment, context).sequences.likely, "sequence")
         span = f"{count(sessions.likely, 'agent session')} ({sessions.low:,} to {sessions.high:,})"
