@@ -19,6 +19,7 @@ from enginelab.common.text import unknown
 from enginelab.common.values import Amount, Amounts, Count, Counts, Lower, Name, Seconds, Spread, Whole
 from enginelab.sizing.gpus import find_gpu
 from enginelab.study.arm import Arm, SharedKeys
+from enginelab.study.demand import Demand
 from enginelab.study.kinds import KINDS, LOAD_SEARCH, RACE, SWEEP, Kind
 from enginelab.study.mix import Mix
 from enginelab.study.quality import Quality
@@ -132,6 +133,7 @@ class StudyKeys(SharedKeys):
     quality: Annotated[Quality | None, MAY_CHANGE] = None
 
     slo: Annotated[Slo, MAY_CHANGE, JUDGES] = {}
+    demand: Annotated[Demand | None, MAY_CHANGE, JUDGES] = None
     margin_percent: Annotated[Spread, MAY_CHANGE, JUDGES] = 2.0
     gpu_price_per_hour: Annotated[Amount | None, MAY_CHANGE, JUDGES] = None
     plan_gpu: Annotated[Annotated[Name, AfterValidator(_known_gpu)] | None, MAY_CHANGE, JUDGES] = None
