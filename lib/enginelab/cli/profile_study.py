@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from enginelab.cli.slo_flag import slo_limits
 from enginelab.common import resources
 from enginelab.common.errors import InputError
 from enginelab.load.wire.apis import Address, known_api
@@ -81,7 +82,7 @@ def study_from_flags(flags: Mapping[str, Any]) -> Study:
         "notebook": "endpoint_profile",
         "arms": {"endpoint": {"url": flags["url"]}},
         "api": api,
-        "slo": _limits(flags["slo"] or ()),
+        "slo": slo_limits(flags["slo"] or ()),
         "streaming": streams if flags["streaming"] is None else flags["streaming"],
         "images": images if images and "0" not in map(images.get, ("count", "width", "height")) else None,
         "extra_body": {"parameters": fields} if is_tgi and fields and "parameters" not in fields else fields,
@@ -95,13 +96,6 @@ def study_from_flags(flags: Mapping[str, Any]) -> Study:
     except InputError as fault:
         raise InputError(_in_flags(str(fault))) from None
     return study
-
-
-def _limits(given: Sequence[str]) -> dict[str, str]:
-    pairs = [re.split("[=:]", limit.strip()) for words in given for limit in words.split(",")]
-    if any(len(pair) != 2 for pair in pairs):
-        raise InputError("--slo takes LIMIT=MS, such as ttft_p95_ms=500")
-    return {key.strip(): value for key, value in pairs}
 
 
 def _in_flags(message: str) -> str:

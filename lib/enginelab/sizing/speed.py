@@ -42,6 +42,18 @@ def fitted() -> dict[str, Any]:
     return model
 
 
+def time_factors(*, is_validated: bool) -> Range[float]:
+    """The model's known error: what measured times have been, as multiples of predicted ones."""
+    low, high = fitted()["measured_over_predicted"]["inside" if is_validated else "outside"]
+    return Range(low, 1.0, high)
+
+
+def prompt_and_step_s(deployment: Deployment, load: Load) -> tuple[float, float]:
+    """The time to read one prompt, and that of one decode step with all the users running."""
+    cost = work(deployment, load, best_case=False)
+    return _prompt_and_step_s(deployment, load, cost, Constants(**fitted()["constants"]))
+
+
 def times_s(deployment: Deployment, load: Load, cost: Work, constants: Constants) -> tuple[float, float]:
     """One request's TPOT and latency, with all the users running."""
     prompt_s, step_s = _prompt_and_step_s(deployment, load, cost, constants)
@@ -81,7 +93,7 @@ def predict(deployment: Deployment, load: Load) -> Prediction:
     tpot_s, request_s = times_s(deployment, served, cost, constants)
     request_s *= load.users / served.users
     unvalidated = _outside(deployment, load, running, model["evidence"])
-    low, high = model["measured_over_predicted"]["outside" if unvalidated else "inside"]
+    low, _, high = time_factors(is_validated=not unvalidated)
     limit = floor(deployment, served)
     tokens = load.users * load.output_tokens
     least_s = tokens / limit.output_tokens_per_s
@@ -102,13 +114,15 @@ def _outside(deployment: Deployment, load: Load, running: int, evidence: dict[st
 
     shape = deployment.shape
     weights = deployment.weight_format
+    fewest_users, most_users = evidence["users"]
     reasons = {
         f"the {deployment.gpu.name}": deployment.gpu.name not in evidence["gpus"],
         f"{weights} weights": weights not in evidence["weight_formats"],
         f"a {deployment.kv_bits:g}-bit cache": deployment.kv_bits not in evidence["kv_bits"],
         f"tp {deployment.tp}": beyond("tp", deployment.tp),
         f"{shape.parameters / 1e9:,.1f} B parameters": beyond("parameters", shape.parameters),
-        f"a concurrency of {load.users:,}": beyond("users", load.users),
+        f"a concurrency under {fewest_users}": load.users < fewest_users,
+        f"a concurrency over {most_users}": load.users > most_users,
         f"prompts of length {load.input_tokens:,.0f}": beyond("input_tokens", load.input_tokens),
         f"outputs of length {load.output_tokens:,.0f}": beyond("output_tokens", load.output_tokens),
         "static batches": load.batch,
