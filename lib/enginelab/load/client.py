@@ -9,6 +9,7 @@ import resource
 import socket
 import string
 import sys
+import uuid
 from array import array
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -68,6 +69,7 @@ class Client:
         self._extra_body = {**self._dialect.optional, **(extra_body or {})}
         self._timeout_s = timeout_s
         self._count_tokens = count_tokens
+        self._session_header: str | None = None
 
     def _aim(self, url: str, secrets: Secrets) -> None:
         self._url = url
@@ -84,7 +86,7 @@ class Client:
         # The kernel stamps packets only while some socket wants it, and switches on with a delay.
         self._stamp_holder = socket.socket()
         ask_for_stamps(self._stamp_holder)
-        _allow_many_files(self._stamp_holder.fileno())
+        _grow_descriptor_table(self._stamp_holder.fileno(), allow_many_files())
         headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
         if self._api_key:
             headers["Authorization"] = f"Bearer {self._api_key}"
@@ -121,10 +123,11 @@ class Client:
         self._send_queue.send_due()
         body = merged(self._dialect.body(self._model, request), self._extra_body)
         payload = orjson.dumps(self._dialect.finish(body) if self._dialect.finish else body)
+        headers = self._routing_headers(request)
         exchange = Exchange(Reply(self._dialect, request.max_tokens, self._secrets), due_ns or began_ns, gate)
         token = CURRENT.set(exchange)
         try:
-            broken = await self._exchange(exchange, payload, max(began_ns, exchange.due_ns))
+            broken = await self._exchange(exchange, payload, headers, max(began_ns, exchange.due_ns))
         finally:
             CURRENT.reset(token)
         exchange.reply.close(broken)
@@ -133,14 +136,22 @@ class Client:
         record.miscounted |= body.get("n", 1) != 1
         return record
 
-    async def _exchange(self, exchange: Exchange, payload: bytes, since_ns: int) -> str | None:
+    def _routing_headers(self, request: Request) -> dict[str, str] | None:
+        """A request outside any session is one of its own, so that such requests spread over the replicas."""
+        return {self._session_header: request.session or uuid.uuid4().hex} if self._session_header else None
+
+    async def _exchange(
+        self, exchange: Exchange, payload: bytes, headers: dict[str, str] | None, since_ns: int
+    ) -> str | None:
         """Returns why the connection broke, if it did."""
         reply = exchange.reply
         idle = IdleTimeout(reply, since_ns, self._timeout_s)
         try:
             async with (
                 idle.timeout,
-                self._session.post(self._target, data=payload, allow_redirects=False) as response,
+                self._session.post(
+                    self._target, data=payload, headers=headers, allow_redirects=False
+                ) as response,
             ):
                 await response.content.wait_eof()
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as fault:
@@ -211,8 +222,11 @@ class Client:
 class AimedClient(Client):
     """The runner's client, which is given its exact URL and every secret that an error must not show."""
 
-    def __init__(self, url: str, model: str, secrets: Secrets, **options: Any) -> None:
+    def __init__(
+        self, url: str, model: str, secrets: Secrets, session_header: str | None = None, **options: Any
+    ) -> None:
         super().__init__(url, model, **options)
+        self._session_header = session_header
         self._aim(url, secrets)
 
 
@@ -240,10 +254,16 @@ def _cause(fault: BaseException) -> str:
     return str(fault) or type(fault).__name__
 
 
-def _allow_many_files(any_descriptor: int) -> None:
+def allow_many_files() -> int:
+    """Raise this process's limit on open files as far as it may go, and return it."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 1 << 20 if hard == resource.RLIM_INFINITY else hard
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-        # The kernel takes 10 ms and more to grow a process's table of descriptors, so not in mid-load.
-        os.close(fcntl.fcntl(any_descriptor, fcntl.F_DUPFD, min(wanted - 1, 1 << 15)))
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+def _grow_descriptor_table(any_descriptor: int, limit: int) -> None:
+    """The kernel takes 10 ms and more to grow it, so not in mid-load."""
+    with suppress(ValueError, OSError):
+        os.close(fcntl.fcntl(any_descriptor, fcntl.F_DUPFD, min(limit - 1, 1 << 15)))

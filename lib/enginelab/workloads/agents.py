@@ -24,11 +24,11 @@ def session(spec: Sessions, context: int, user: int, seed: str) -> Iterator[Turn
 
     system: Block = ("system", max(1, round(spec.scale * spec.system_tokens)))
     blocks: tuple[Block, ...] = (system, ((user, 0), max(1, start_tokens(spec, context, user) - system[1])))
-    yield Turn(blocks, 1)
+    yield Turn(blocks, 1, session=user)
     for number in count(1):
         # As in the recorded sessions, the new tokens hold the last reply and the tool's result.
         new_tokens = draw_length(spec.new_tokens, 1, _MAX_NEW_SHARE)
         if sum(tokens for _, tokens in blocks) + new_tokens > limit:
             blocks, new_tokens = (system,), max(1, round(spec.summary_share * context))
         blocks += (((user, number), new_tokens),)
-        yield Turn(blocks, draw_length(spec.output_tokens, 2, MAX_OUTPUT_SHARE), think_s(spec, rng))
+        yield Turn(blocks, draw_length(spec.output_tokens, 2, MAX_OUTPUT_SHARE), think_s(spec, rng), user)

@@ -61,7 +61,13 @@ class Recording:
     def turn(self, index: int) -> Turn:
         tokens, output_tokens = self._lengths(index)
         blocks = (self._blocks.setdefault(block, block) for block in _first(self._all_blocks(index), tokens))
-        return Turn(tuple(blocks), output_tokens, self.think_s(index))
+        return Turn(tuple(blocks), output_tokens, self.think_s(index), self._session_of(index))
+
+    def _session_of(self, index: int) -> int:
+        """The row of the first request that it extends. A recorded session's requests all share one row."""
+        while self._parents[index] >= 0:
+            index = self._parents[index]
+        return self._rows[index]
 
     def _hashes_of(self, index: int) -> Hashes:
         return Hashes(*json.loads(stored)) if (stored := self._hashes[index]) else Hashes("[]", 1)

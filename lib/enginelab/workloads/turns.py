@@ -18,6 +18,7 @@ class Turn:
     blocks: tuple[Block, ...]
     output_tokens: int
     think_s: float = 0  # before it is sent
+    session: int = 0  # the number of the conversation that it belongs to
 
     @property
     def tokens(self) -> int:
@@ -62,7 +63,10 @@ class Writer:
         extra = self._prompts.start_tokens
         tokens = sum(tokens for _, tokens in blocks) + extra
         reusable = reusable and reusable + extra
-        return Request(f" {text}", turn.output_tokens, prompt_tokens=tokens, reusable_tokens=reusable)
+        session = f"{self._salt}-{owner}-{turn.session}"
+        return Request(
+            f" {text}", turn.output_tokens, prompt_tokens=tokens, reusable_tokens=reusable, session=session
+        )
 
     def _text(self, block: Block) -> str:
         if (text := self._texts.get(block)) is None:

@@ -18,6 +18,7 @@ class Request:
     many of them a prefix cache is meant to hold. `images` are URLs, usually data URLs. A chat route sends
     `messages`, if given, in place of the prompt and the images. `fields` are further fields of this request's
     body, such as `tools` or `temperature`. `label` names its kind in the records, and is not sent.
+    `session` is the same for the turns of one conversation, so that a router can keep them together.
     """
 
     prompt: str
@@ -28,6 +29,7 @@ class Request:
     messages: tuple[Json, ...] = field(default=(), kw_only=True)
     fields: Mapping[str, Any] = field(default_factory=dict, kw_only=True, hash=False)
     label: str | None = field(default=None, kw_only=True)
+    session: str | None = field(default=None, kw_only=True)
 
     @property
     def opens_with_text(self) -> bool:
