@@ -11,8 +11,9 @@ from statistics import fmean, median
 
 import tools
 from enginelab.serving import command
+from enginelab.serving.group import GroupPlan, ServerGroup
 from enginelab.serving.prepare import prepare
-from enginelab.serving.server import Server, free_port
+from enginelab.serving.server import free_port
 from enginelab.serving.setup import set_up
 from enginelab.study.files import load_study
 
@@ -46,9 +47,9 @@ def main() -> None:
         + "|"
     )
     with tempfile.TemporaryDirectory() as folder:
-        server = Server(setup, plan, log := Path(folder, "log"))
+        server = ServerGroup(setup, GroupPlan([plan], None), log := Path(folder, "log"), study.secrets)
         try:
-            server.wait_until_ready(60)
+            server.start(60)
             for name in [name for name in ("enginelab", "aiperf", "vllm") if name in found]:
                 said = tools.run(
                     name,
@@ -59,7 +60,7 @@ def main() -> None:
                 if isinstance(said, str):
                     print(f"| {name} | {said} |")
                     continue
-                server.log.copy()
+                server.copy_logs()
                 pairs = zip(
                     (said.ttft_p50_ms, said.tpot_p50_ms, said.output_tokens),
                     own_timings(log.read_text()),

@@ -59,7 +59,7 @@ def test_a_fault_in_mid_sweep_is_named_and_the_engine_restarted(checkpoint, out,
 
 
 def test_an_engine_whose_wrapper_ends_late_has_crashed_and_not_hung(checkpoint, out, monkeypatch):
-    monkeypatch.setattr("enginelab.serving.server._DYING_S", 0)
+    monkeypatch.setattr("enginelab.serving.group._DYING_S", 0)
     arm = fake_engine(die_after=PROBES + 4)
     arm["executable"] = ["sh", "-c", '"$@" || { sleep 1; exit 1; }', "sh", *arm["executable"]]
     run = measure(study(out, {"a": arm}, model=checkpoint))

@@ -32,6 +32,8 @@ class ServerConfig:
     port: int
     state_dir: Path  # writable, and kept between launches
     gpu_count: int  # 0 on a CPU
+    threads: int | None = None  # where it shares the CPU with other replicas
+    neighbours: int = 0  # earlier replicas on the same network, whose fixed ports it must keep clear of
     tp: int
     gpu_memory_bytes: int | None = None  # of each
     sequences: int  # that may run at once
@@ -176,6 +178,7 @@ class Engine:
     bottlenecks: BottleneckRules = field(default_factory=BottleneckRules)
     converts_dtype: bool = True  # otherwise it computes in the checkpoint's own
     single_gpu: bool = False
+    router_problem: str | None = None  # why it cannot work behind vllm-router
     parallel: ParallelFlags = field(default_factory=ParallelFlags)
     block_fp8_compile_s: float = 0  # that its first launch of such a checkpoint takes longer, from Hopper on
     # By model family. It is empty for an engine that needs none, since it reads the chat template.

@@ -61,6 +61,7 @@ def _command(config: ServerConfig) -> Command:
         "-np": slots,
         # The total, split evenly over the slots. A shared pool would fail every request when it filled.
         "-c": slots * config.slot_tokens,
+        "--threads": not arm.own_option("-t", "LLAMA_ARG_THREADS") and config.threads,
         "-ngl": config.gpu_count > 0 and "all",
         # CUDA has lost `row`, though the help still lists it, and `tensor` is experimental.
         "--split-mode": config.tp > 1 and "layer",

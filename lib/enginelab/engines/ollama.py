@@ -161,6 +161,7 @@ ENGINE = Engine(
     force_length={},
     logprob_routes=("ollama",),
     ready_path="/api/version",
+    router_problem="the router waits for a /health route, which it lacks",
     version_at=("/api/version", "version"),
     load_model=_load_model,
     log_facts={"max_sequences": r"\bParallel:(\d+)"},

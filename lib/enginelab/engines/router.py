@@ -10,6 +10,9 @@ VERSION = "0.1.17"
 IMAGE = f"docker.io/vllm/vllm-router:v{VERSION}"  # it has no entrypoint, so it takes the whole command
 HEALTH_PATH = "/health"
 SESSION_HEADER = "X-Session-ID"  # `cache_aware` keeps the requests that share its value on one replica
+ROUTED_REQUESTS = "vllm_router_processed_requests_total"  # its counter for each `worker`
+ROUTED_APIS = ("completions", "chat")
+REFUSES_ADDED_FIELDS = "it refuses fields that the router adds to each request, such as `no_stop_trim`"
 DEFAULT_POLICY: Policy = "round_robin"
 # Its own `cache_aware` needs vLLM's /tokenize on each replica, and without that loses sessions in silence.
 POLICIES: dict[Policy, str] = {
@@ -18,6 +21,7 @@ POLICIES: dict[Policy, str] = {
     "cache_aware": "consistent_hash",
 }
 _REQUEST_TIMEOUT_S = 7 * 24 * 3600  # it covers the whole reply, so only the client's own limit should apply
+_NEVER = 1_000_000  # failed health checks in a row
 
 
 def command(
@@ -30,7 +34,7 @@ def command(
     startup_timeout_s: int = 1800,
     retries: bool = False,
 ) -> list[str]:
-    """It listens only once every replica answers. `retries` are for production, since they hide failures."""
+    """It listens once any one replica answers. `retries` are for production, since they hide failures."""
     words = [NAME, "--host", host, "--port", str(port)]
     words += ["--prometheus-host", host, "--prometheus-port", str(metrics_port)]
     words += ["--policy", POLICIES[policy]]
@@ -39,4 +43,6 @@ def command(
     words += ["--request-timeout-secs", str(_REQUEST_TIMEOUT_S)]
     if not retries:
         words += ["--disable-retries", "--disable-circuit-breaker"]
+        words += ["--health-failure-threshold", str(_NEVER)]  # or it would pass over a replica that is busy
+        words += ["--log-level", "error"]  # it would write several lines for each request
     return [*words, "--worker-urls", *worker_urls]

@@ -26,6 +26,7 @@ from enginelab.engines.knobs import (
 )
 from enginelab.engines.parallel import ParallelFlags
 from enginelab.engines.parsers import OFF, Parsers, flag_value
+from enginelab.engines.router import REFUSES_ADDED_FIELDS
 
 # Names: serve/tool_parser and llmapi/reasoning_parser.py, without those that came after the pinned release.
 # `deepseek-r1` is for any template that opens the thought itself, as Qwen3.5's does.
@@ -124,6 +125,7 @@ ENGINE = Engine(
         sequence_options=("--max_batch_size",),
     ),
     memory=MemoryRules(setting_covers="free memory", follows_checkpoint=True),
+    router_problem=REFUSES_ADDED_FIELDS,  # serve/openai_protocol.py forbids extra fields
     converts_dtype=False,  # its PyTorch backend ignores the option
     parallel=ParallelFlags(tensor=("--tp_size",), pipeline=("--pp_size",)),
     bottlenecks=BottleneckRules(

@@ -87,6 +87,10 @@ def _command(config: ServerConfig) -> Command:
         "--speculate": arm.speculation and arm.speculation.tokens,
         "--payload-limit": 1 << 28,  # the default of 2 MB refuses one photograph
         "--usage-stats": "off",
+        # Its shards meet at a fixed port and socket, and its metrics have a fixed port too.
+        "--master-port": config.neighbours > 0 and 29500 + config.neighbours,
+        "--shard-uds-path": config.neighbours > 0 and f"/tmp/text-generation-replica-{config.neighbours}",
+        "--prometheus-port": config.neighbours > 0 and 9000 + config.neighbours,
     }
     env = {} if arm.prefix_caching is None else {"PREFIX_CACHING": int(arm.prefix_caching)}
     return Command(flags, env=env, notes=notes, conflict=_conflict(config, budget_tokens, input_tokens))

@@ -9,6 +9,7 @@ from enginelab.engines.knobs import (
     Knob,
     Workplace,
 )
+from enginelab.engines.router import REFUSES_ADDED_FIELDS
 
 _BLOCK_TOKENS = 32
 
@@ -56,6 +57,7 @@ ENGINE = Engine(
     variables=("TRANSFORMERS_",),
     settings={"dtype": ANY},
     single_gpu=True,
+    router_problem=REFUSES_ADDED_FIELDS,
     conda_specs=(
         "transformers 5.17.*",
         "python 3.12.*",

@@ -11,8 +11,8 @@ import psutil
 
 from enginelab.common import resources
 from enginelab.common.errors import LaunchError
-from enginelab.common.text import join
-from enginelab.serving import disk, model_files
+from enginelab.common.text import count, join
+from enginelab.serving import disk, model_files, router
 from enginelab.serving.runtimes import CONTAINERS, gpus, platforms
 from enginelab.serving.setup import Setup
 from enginelab.serving.weights import convert, hub
@@ -41,6 +41,7 @@ def check(setup: Setup, downloads: disk.Downloads) -> list[Diagnostic]:
         diagnostics += check_gpus(setup)
         if lack := next(lacks(setup), None):
             raise LaunchError(lack)
+        diagnostics += _check_router(setup)
         diagnostics += _check_image(setup, downloads)
         diagnostics += _check_model(setup, downloads)
     except LaunchError as fault:
@@ -140,6 +141,16 @@ def other_users(indexes: tuple[int, ...]) -> str | None:
     if used_bytes > IDLE_GPU_BYTES * len(indexes):
         return f"something that holds {used_bytes / _GIB:.0f} GiB"
     return None
+
+
+def _check_router(setup: Setup) -> Diagnostics:
+    if not (policy := setup.arm.router_policy):
+        return
+    if problem := router.install_problem():
+        raise LaunchError(problem)
+    state = "is installed" if router.is_installed() else "is installed on first use"
+    replicas = count(setup.arm.replica_count, "replica")
+    yield Diagnostic("ok", f"router: {router.RELEASE} {state}, for {replicas} by {policy}")
 
 
 def _check_image(setup: Setup, downloads: disk.Downloads) -> Diagnostics:

@@ -100,7 +100,7 @@ def build(setup: Setup, study: Study, files: ModelFiles, demand: Demand, host_po
         state_dir=config.state_dir,
         image=setup.image or "",
         host_port=host_port,
-        cpus=setup.cpus[0],
+        cpus=setup.replica_cpus,
         port=config.port,
         mounts=mounted,
     )
@@ -127,6 +127,8 @@ def arguments(command: Command) -> list[str]:
 
 def environment(command: Command, config: ServerConfig) -> dict[str, str]:
     env = _NO_TELEMETRY | {name: _spell(value) for name, value in command.env.items() if value is not None}
+    if config.threads:
+        env["OMP_NUM_THREADS"] = str(config.threads)
     if config.gpu_count:
         env |= {name: str(config.state_dir / name.split("_")[0].lower()) for name in _COMPILE_CACHES}
     return env
@@ -174,7 +176,9 @@ def short_command(setup: Setup, argv: list[str]) -> HostCommand:
 
 
 def state_dir(setup: Setup) -> Path:
-    return resources.cache_dir() / "state" / slug(setup.engine.name)
+    """Each replica has its own, since they would compile the same kernels into one cache at the same time."""
+    suffix = f"-replica-{setup.replica + 1}" if setup.replica else ""
+    return resources.cache_dir() / "state" / f"{slug(setup.engine.name)}{suffix}"
 
 
 def _server_config(
@@ -198,7 +202,9 @@ def _server_config(
         host="0.0.0.0" if published else "127.0.0.1",
         port=setup.engine.port if published else host_port,
         state_dir=state_dir(setup),
-        gpu_count=len(setup.gpus),
+        gpu_count=len(setup.devices),
+        threads=len(setup.own_cores) or None,
+        neighbours=0 if published else setup.replica,
         tp=setup.layout.tp,
         gpu_memory_bytes=memory.deployment.gpu.memory_bytes if memory.deployment else None,
         sequences=memory.sequences,

@@ -41,20 +41,20 @@ _KNOWN = {
 _ERROR = re.compile(r"\b\w*(Error|Exception): \S|\bpanicked at\b|GGML_ASSERT")
 
 
-def explain(log_tail: str, status: int | None, when: str) -> str:
-    """`status` is None if the engine still runs, which makes the fault a hang."""
+def explain(log_tail: str, status: int | None, when: str, subject: str = "the engine") -> str:
+    """`status` is None if the program still runs, which makes the fault a hang."""
     for pattern, (what, remedy) in _KNOWN.items():
         if re.search(pattern, log_tail):
-            return f"the engine {what} {when}; {remedy}"
+            return f"{subject} {what} {when}; {remedy}"
     if status is None:
-        return f"the engine hung {when}; lower the load, or raise the timeout if it is only slow"
+        return f"{subject} hung {when}; lower the load, or raise the timeout if it is only slow"
     lines = [line.strip() for line in log_tail.splitlines() if line.strip()]
     error = next(filter(_ERROR.search, reversed(lines)), None)
     # SGLang kills itself after an error of its own, so that signal alone does not mean the kernel did.
     if status in (-signal.SIGKILL, 128 + signal.SIGKILL) and not error:
         why = "it was killed and logged no error, as when the host runs out of memory"
-        return f"the engine crashed {when}: {why}"
-    crashed = f"the engine crashed {when} with " + (
+        return f"{subject} crashed {when}: {why}"
+    crashed = f"{subject} crashed {when} with " + (
         f"signal {-status}" if status < 0 else f"exit status {status}"
     )
     if error:

@@ -1,13 +1,13 @@
 """A server that answers, whoever started it."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from enginelab.common import web
 from enginelab.common.errors import InputError
-from enginelab.engines import ENGINES
+from enginelab.engines import ENGINES, router
 from enginelab.engines.base import FORCE_LENGTH, Engine
 from enginelab.load.client import AimedClient, Client
 from enginelab.load.wire.apis import Address, dialect
@@ -50,6 +50,7 @@ class Endpoint:
     engine: Engine | None
     study: Study
     name: str
+    replica_urls: Sequence[str] = ()  # if `url` is that of our router
 
     def __post_init__(self) -> None:
         arm = self.study.resolved_arms[self.name]
@@ -62,6 +63,14 @@ class Endpoint:
         self.refused_fields: set[str] = set()
         self.address = Address.of(self.url)
         self.request_url = self.url_for(self.api)
+
+    @property
+    def replicas(self) -> list["Endpoint"]:
+        """Each engine itself, past any router of ours."""
+        replicas = [replace(self, url=url, replica_urls=()) for url in self.replica_urls]
+        for replica in replicas:
+            replica.refused_fields = self.refused_fields
+        return replicas or [self]
 
     def url_for(self, api: str) -> str:
         return self.address.url_of(dialect(api, self.study.streaming).path, self.model)
@@ -82,10 +91,12 @@ class Endpoint:
         fields = (
             (self.forcing_fields if forced else {}) | dict.fromkeys(self.refused_fields) | self.own_fields
         )
+        keeps_sessions = self.replica_urls and self.study.resolved_arms[self.name].router == "cache_aware"
         return AimedClient(
             self.request_url,
             self.model,
             self.secrets,
+            session_header=router.SESSION_HEADER if keeps_sessions else None,
             api=self.api,
             streaming=self.study.streaming,
             headers=self.headers,

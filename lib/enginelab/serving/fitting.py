@@ -1,5 +1,6 @@
 """An arm on its GPUs, as arithmetic sees it before it is launched."""
 
+import math
 from contextlib import suppress
 
 from enginelab import sizing
@@ -20,7 +21,8 @@ def most_users(study: Study) -> int:
 
 
 def memory_plan(study: Study, setup: Setup, files: ModelFiles, longest_tokens: int) -> MemoryPlan:
-    agents = study.users if study.has_sessions else None
+    agents = math.ceil(study.users / setup.arm.replica_count) if study.has_sessions and study.users else None
+    # A router may leave any share of the users on one replica, so each is sized for them all.
     need = Need(most_users(study), longest_tokens, agents, _pooled_session(study, setup, longest_tokens))
     arm = setup.arm
     wanted = min(setup.arm.max_sequences or need.users, setup.engine.most_sequences)

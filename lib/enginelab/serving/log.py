@@ -15,12 +15,13 @@ _MARGIN_CHARS = 4096  # cut on both sides of a gap, where half of a secret could
 
 
 class EngineLog:
-    def __init__(self, path: Path, output: Output, engine: Engine, secrets: Secrets) -> None:
+    def __init__(self, path: Path, output: Output, engine: Engine | None, secrets: Secrets) -> None:
         self.facts: dict[str, str] = {}
         self.notes: list[str] = []
         self._path = path
         self._output = output
-        self._engine = engine
+        self._fact_patterns = engine.log_facts if engine else {}
+        self._note_patterns = engine.log_notes if engine else {}
         self._secrets = secrets
         self._start = b""
         self._end = b""
@@ -73,8 +74,8 @@ class EngineLog:
         self._dropped_bytes += max(0, len(end) - KEPT_BYTES)
         self._end = end[-KEPT_BYTES:]
         self._tail.extend(line[:500] for line in text.splitlines()[-_TAIL_LINES:])
-        for name, pattern in self._engine.log_facts.items():
+        for name, pattern in self._fact_patterns.items():
             if found := re.findall(pattern, text):
                 self.facts[name] = found[-1]
-        notes = self._engine.log_notes.items()
+        notes = self._note_patterns.items()
         self.notes += [note for pattern, note in notes if note not in self.notes and re.search(pattern, text)]

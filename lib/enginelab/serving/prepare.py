@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from enginelab.common.errors import LaunchError
 from enginelab.common.text import join
 from enginelab.engines.flags import flag_names
-from enginelab.serving import command, model_files
+from enginelab.serving import command, model_files, router
 from enginelab.serving.checks import Diagnostic
 from enginelab.serving.help import offered_flags, program_version
 from enginelab.serving.runtimes import CONTAINERS, conda
@@ -24,6 +24,9 @@ class Prepared:
 
 def prepare(setup: Setup, revisions: MutableMapping[str, str], say: Callable[[str], None]) -> Prepared:
     digest = package = None
+    if setup.arm.router_policy and not router.is_installed():
+        say(f"installing {router.RELEASE}")
+        router.install()
     if setup.runtime == "conda":
         if not conda.is_installed(setup.engine.conda_specs):
             say(f"installing {setup.engine.name} from conda-forge")

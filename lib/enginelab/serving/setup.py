@@ -23,7 +23,7 @@ class Setup:
     arm: Arm
     engine: Engine
     runtime: str
-    gpus: tuple[int, ...]
+    gpus: tuple[int, ...]  # of all its replicas, in their order
     image: str | None = None
     env: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
@@ -32,6 +32,7 @@ class Setup:
         str, ...
     ] = ()  # its GPUs as the shell names them, where there is no NVML to look them up
     earlier: Launch | None = None  # the last that was measured, if the arm resumes
+    replica: int = 0  # the index of the one that a command is made for
 
     @property
     def keeps_first_defaults(self) -> bool:
@@ -48,8 +49,45 @@ class Setup:
         return cores.split() if self.gpus and not self.keeps_first_defaults else ((), ())
 
     @property
+    def replicas(self) -> list["Setup"]:
+        return [replace(self, replica=index) for index in range(self.arm.replica_count)]
+
+    @property
+    def model_copies(self) -> int:
+        """Each has a cache of its own, whether it is a replica or one of an engine's data-parallel ranks."""
+        return self.arm.replica_count * self.layout.data_ranks
+
+    @property
+    def replica_name(self) -> str:
+        return f"replica {self.replica + 1} of {self.arm.replica_count}"
+
+    @property
     def devices(self) -> tuple[str, ...]:
-        return self.gpu_names or tuple(map(str, self.gpus))
+        """This replica's GPUs."""
+        names = self.gpu_names or tuple(map(str, self.gpus))
+        each = len(names) // self.arm.replica_count
+        return names[self.replica * each : (self.replica + 1) * each]
+
+    @property
+    def own_cores(self) -> list[list[int]]:
+        """Replicas that compute on the CPU divide its cores, since they would thrash on the same ones."""
+        is_divided = self.arm.replica_count > 1 and not self.gpus
+        return cores.share(self.replica, self.arm.replica_count) if is_divided else []
+
+    @property
+    def replica_cpus(self) -> tuple[int, ...]:
+        return tuple(cpu for core in self.own_cores for cpu in core) or self.cpus[0]
+
+    @property
+    def core_notes(self) -> list[str]:
+        if not self.own_cores:
+            return []
+        replicas = self.arm.replica_count
+        total = len(cores.physical())
+        if replicas > total:
+            return [f"its {replicas} replicas take turns on {count(total, 'CPU core')}, with one thread each"]
+        each = len(self.own_cores)
+        return [f"its {replicas} replicas divide one machine's {total} CPU cores, and each has {each}"]
 
 
 def set_up(study: Study, name: str, *, planning: bool = False) -> Setup | None:
@@ -67,19 +105,20 @@ def set_up(study: Study, name: str, *, planning: bool = False) -> Setup | None:
         )
     if runtime in CONTAINERS and not (arm.image or engine.image):
         raise InputError(f"arms.{name}: {engine.name} has no official image; give `image` or `executable`")
-    if engine.single_gpu and len(arm.gpus or ()) > 1:
+    if engine.single_gpu and len(arm.gpus or ()) > arm.replica_count:
         raise InputError(f"arms.{name}: {engine.name} runs on one GPU; give this arm `gpus` of its own")
-    if arm.gpus and len(arm.gpus) != arm.layout.gpus:
-        needed = count(arm.layout.gpus, "GPU")
+    if arm.gpus and len(arm.gpus) != arm.total_gpus:
+        needed = count(arm.total_gpus, "GPU")
         raise InputError(f"arms.{name}: its `tp` and `args` need {needed}, but `gpus` lists {len(arm.gpus)}")
     pinned = runtime in CONTAINERS and not arm.image
     asks_for_gpus = arm.gpus or arm.tp or arm.layout.gpus > 1
     wants_gpu = pinned or asks_for_gpus or gpus.visible() or (planning and not engine.conda_specs)
     setup = Setup(name, arm, engine, runtime, tuple(arm.gpus or ()), arm.image)
     if wants_gpu and runtime != "conda" and not arm.gpus:
-        setup = _on_visible_gpus(setup, arm.layout.gpus)
+        setup = _on_visible_gpus(setup, arm.total_gpus)
+    setup = replace(setup, notes=tuple(setup.core_notes))
     if runtime == "conda" and engine.conda_note:
-        return replace(setup, notes=(engine.conda_note,))
+        return replace(setup, notes=(engine.conda_note, *setup.notes))
     return _with_pinned_image(setup) if pinned else setup
 
 
@@ -101,14 +140,28 @@ def _on_visible_gpus(setup: Setup, wanted: int) -> Setup:
     names = gpus.visible_names()
     usable = [gpu.index for gpu in gpus.visible()]
     setup = replace(setup, gpus=tuple(usable[:wanted] if len(usable) >= wanted else range(wanted)))
-    if names is None or len(usable) >= wanted:
+    if len(usable) >= wanted:
         return setup
+    if names is None:
+        has_too_few = usable and setup.arm.replica_count > 1
+        machine = f"this machine has {len(usable)}"
+        return replace(setup, problem=_shortage(setup.arm, len(usable), machine)) if has_too_few else setup
     if not gpus.detect():  # a dry run for another machine
         return replace(setup, gpu_names=tuple(names[:wanted]) if len(names) >= wanted else ())
     is_slice = any(name.startswith("MIG-") for name in names)
     why = "a MIG slice cannot be measured" if is_slice else f"it needs {count(wanted, 'GPU')}"
     allowed = f"CUDA_VISIBLE_DEVICES={','.join(names)} names {len(usable)} of this machine's GPUs"
+    if setup.arm.replica_count > 1 and not is_slice:
+        return replace(setup, problem=_shortage(setup.arm, len(usable), allowed))
     return replace(setup, problem=f"{why}, and {allowed}")
+
+
+def _shortage(arm: Arm, usable: int, what_there_is: str) -> str:
+    each = arm.layout.gpus
+    need = f"its {arm.replica_count} replicas on {count(each, 'GPU')} each need {arm.total_gpus} GPUs"
+    remedy = f"lower `replicas` to {usable // each}" if usable >= each else "not even one replica fits"
+    prediction = ", and let `demand` predict a larger fleet from those" if usable >= each else ""
+    return f"{need}, and {what_there_is}; {remedy}{prediction}"
 
 
 def _with_pinned_image(setup: Setup) -> Setup:
@@ -125,4 +178,4 @@ def _with_pinned_image(setup: Setup) -> Setup:
         note = f"{mismatch}, so it tries NVIDIA's compatibility mode"
         return replace(setup, env=dict(image.compatibility_env), notes=(note,))
     way_out = f"upgrade the driver, or give this arm an `image` built for CUDA {driver[1]}"
-    return replace(setup, problem=f"{mismatch}; {way_out}")
+    return replace(setup, problem=setup.problem or f"{mismatch}; {way_out}")

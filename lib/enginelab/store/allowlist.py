@@ -46,6 +46,7 @@ _PATH = re.compile(r"""(?<![\w.~/-])~?/[^:"',]*""")
 _OUR_FOLDERS = re.compile(
     r"/((engines|state|gguf|images)/[a-z0-9.-]+-?[\w.-]*(/bin)?(/[\w.-]+)?|models--[\w./-]+)$"
 )
+_OWN_URL = re.compile(r"http://127\.0\.0\.1:\d{1,5}")  # of a replica, in the router's command
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 # Within a word of a label: an e-mail or IP address, a host name, a port, a path, or a data file's name.
 _ADDRESS = re.compile(
@@ -59,7 +60,8 @@ _OWN_WORDS = re.compile(
     r"[\d,]+ of its requests failed"
     r"|HTTP \d+|no token for [\d.]+ s|cannot (connect|download|pull|run|install)|unreadable event"
     r"|the (connection broke|stream ended)( after \d+ events)?|the reply was empty|the server reported"
-    rf"|{SERVER_CHANGED}|the (engine|server) (ran|needs|could|refused|found|filled|does|hung|crashed)\b"
+    rf"|{SERVER_CHANGED}"
+    r"|the (engine|server|router) (ran|needs|could|refused|found|filled|does|hung|crashed)\b"
     r"((?!; its log).)*"
 )
 # The parts of our notes that quote the user or a server.
@@ -196,6 +198,8 @@ class Hider:
             name, equals, value = word.partition("=")
             if equals and name.removeprefix("APPTAINERENV_") in arm.get("env", {}):
                 shown[word] = f"{name}={self._open(value, name)}"
+            elif _OWN_URL.fullmatch(word):
+                shown[word] = word
             else:  # with a secret blanked in it, a word of the user's may no longer match
                 shown[word] = self.hide(word) if BLANK in word else _PATH.sub(self._path, word)
         return " ".join(_typed(shown[word]) for word in words)

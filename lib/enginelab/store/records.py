@@ -37,6 +37,11 @@ def config_fingerprint(config: Mapping[str, Any]) -> str:
     return fingerprint({key: value for key, value in config.items() if key != BESIDE})
 
 
+def as_script(commands: Sequence[str]) -> str:
+    """Each but the last runs in the background."""
+    return " &\n".join(commands)
+
+
 def what_changed(before: Mapping[str, str], after: Mapping[str, str]) -> str | None:
     """The first fact that differs. A fact that either side does not know is no change."""
     for name, was in before.items():
@@ -273,7 +278,9 @@ class Launch(Stored):
     notes: list[str] = []
     host: str | None = None
     api: str | None = None
-    command: str | None = None
+    command: str | None = None  # of the first replica, where there are several
+    other_commands: list[str] = []  # of the further replicas, and last of their router
+    router: str | None = None  # its name and version
     working_dir: str | None = None  # from which the arm's relative paths lead
     runtime: str | None = None
     image: str | None = None
@@ -307,6 +314,7 @@ class Launch(Stored):
     def facts(self) -> Facts:
         known = {
             VERSION: self.version,
+            "the router": self.router,
             "the image": self.digest,
             "the engine's package": self.package,
             WEIGHTS: self.revision,
@@ -314,8 +322,14 @@ class Launch(Stored):
         }
         return {name: value for name, value in known.items() if value} | self.identity
 
+    @property
+    def script(self) -> str | None:
+        """All its commands, for one shell."""
+        return as_script([self.command, *self.other_commands]) if self.command else None
+
     def blanked(self, secrets: Secrets) -> Self:
-        texts = self.model_dump(include={"command", "notes", "error", "log_tail", "log_facts", "identity"})
+        quoting = {"command", "other_commands", "notes", "error", "log_tail", "log_facts", "identity"}
+        texts = self.model_dump(include=quoting)
         return self.model_copy(update=map_text(texts, secrets.blank))
 
 
@@ -331,6 +345,13 @@ class ServerFacts(Stored):
     engine: str | None = None  # the arm's, or the one that its metrics show
     sequences: int | None = None  # that may run at once
     prefix_caching: bool | None = None
+
+
+class ReplicaLoad(Stored):
+    """What one replica behind our router did in a trial."""
+
+    requests: int | None = None  # that the router sent it, without the warm-up
+    samples: list[dict[str, int | float]] = []  # of its own metrics
 
 
 class TrialMetadata(Stored):
@@ -350,6 +371,7 @@ class TrialMetadata(Stored):
     processes_wanted: int | None = None  # if the client could not keep up, and more cores were idle
     strain: LoopStats | None = None
     samples: list[dict[str, int | float]] = []
+    replicas: list[ReplicaLoad] = []  # `samples` then describes them all together
     server: ServerFacts | None = None
     energy_j: float | None = None
     gpu_shared: bool = False

@@ -37,6 +37,7 @@ _OF_LAUNCH = {
         "took_s",
         "log_facts",
         "memory",
+        "router",
     ),
 }
 _VERSION = re.compile(r"[vb]?\d[\w.+-]{0,39}")
@@ -137,7 +138,9 @@ def _launch(launch: Launch, manifest: Manifest, hider: Hider, was_measured: bool
         shown.version = version if _VERSION.fullmatch(version) else hider.hide(version)
     # A failed arm may have other settings by now, so we could not tell which words were the user's.
     if launch.command and was_measured:
-        shown.command = hider.command(launch.command, manifest.arms.get(launch.arm, {}))
+        arm = manifest.arms.get(launch.arm, {})
+        shown.command = hider.command(launch.command, arm)
+        shown.other_commands = [hider.command(command, arm) for command in launch.other_commands]
     return shown
 
 

@@ -12,7 +12,7 @@ from enginelab.engines import ENGINES, canonical_name, check_settings
 from enginelab.engines.base import Engine
 from enginelab.engines.flags import last_value
 from enginelab.engines.parallel import Layout, ParallelFlags
-from enginelab.engines.router import DEFAULT_POLICY, Policy
+from enginelab.engines.router import DEFAULT_POLICY, ROUTED_APIS, SESSION_HEADER, Policy
 from enginelab.engines.settings import LaunchSettings
 from enginelab.load.wire.apis import Address, known_api
 from enginelab.study.vary import Changes, applied, check_vary
@@ -143,8 +143,24 @@ class Arm(SharedKeys):
                 raise ValueError(unknown("engine", self.engine, ENGINES))
             return
         check_settings(engine, self)
+        if self.router_policy:
+            self._check_router(engine)
         if self.api_key_env and not self.url and not engine.api_key_variable:
             raise ValueError(f"{engine.name} reads no key from its environment; remove `api_key_env`")
+
+    def _check_router(self, engine: Engine) -> None:
+        if engine.router_problem:
+            raise ValueError(
+                f"{engine.name} cannot run behind the router, since {engine.router_problem}; "
+                "remove `replicas`, and let `demand` predict a fleet from one server"
+            )
+        if (api := self.api or engine.api) not in ROUTED_APIS:
+            raise ValueError(f"the router does not pass on the {api} API; use {' or '.join(ROUTED_APIS)}")
+        options = self.extra_body.get("stream_options")
+        if isinstance(options, dict) and (dropped := sorted(options.keys() - {"include_usage"})):
+            raise ValueError(f"the router drops `stream_options.{dropped[0]}`; remove it from `extra_body`")
+        if self.router == "cache_aware" and SESSION_HEADER.lower() in map(str.lower, self.headers):
+            raise ValueError(f"`cache_aware` sets {SESSION_HEADER} itself; remove it from `headers`")
 
 
 def is_secret(name: str) -> bool:

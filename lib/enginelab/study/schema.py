@@ -257,9 +257,9 @@ class Study(StudyKeys):
         return self.given() | {"arms": arms}
 
 
-def gpus_wanted(arm: Arm) -> int:
-    """On a cluster, where `gpus` gives only their number. A worker with no GPU counts as one."""
-    return arm.total_gpus
+def gpus_wanted(arm: Arm, *, has_gpus: bool = True) -> int:
+    """On a cluster, where `gpus` gives only their number. A worker with no GPU is one, for any replicas."""
+    return arm.total_gpus if has_gpus and arm.runtime != "conda" else arm.layout.gpus
 
 
 def _check_keys(study: Study) -> None:

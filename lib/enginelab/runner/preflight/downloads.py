@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from enginelab.common.errors import LaunchError
 from enginelab.common.text import join
-from enginelab.serving import model_files
+from enginelab.serving import model_files, router
 from enginelab.serving.runtimes import CONTAINERS, conda
 from enginelab.serving.setup import Setup
 from enginelab.serving.weights import hub
@@ -18,7 +18,9 @@ def downloads_sentence(study: Study, setups: Sequence[Setup]) -> str:
     engines = dict.fromkeys(map(_missing_engine, setups))
     models = dict.fromkeys(model for setup in setups for model in model_files.sources(setup))
     weights = [_missing_weights(name, revision) for name, revision in models]
-    missing = [words for words in (*engines, *weights) if words]
+    lacks_router = any(setup.arm.router_policy for setup in setups) and not router.is_installed()
+    routers = [f"{router.RELEASE} (about {router.DOWNLOAD_MB} MB)"] if lacks_router else []
+    missing = [words for words in (*engines, *routers, *weights) if words]
     return f"It will download {join(missing)}." if missing else "It needs no download."
 
 

@@ -18,6 +18,7 @@ from enginelab.runner.preflight.validation import strategy_for
 from enginelab.runner.run_state import RunState
 from enginelab.runner.strategies.base import Strategy
 from enginelab.serving import checks, command, model_files
+from enginelab.serving.group import plan_group, ports_needed
 from enginelab.serving.runtimes import gpus
 from enginelab.serving.setup import Setup
 from enginelab.store.directory import RunDirectory
@@ -58,14 +59,15 @@ def describe(study: Study) -> str:
         setup = replace(setup, earlier=earlier.get(name))
         substitutions = Substitutions()
         files = expected_files(setup, substitutions)
-        plan = command.build(setup, study, files, demand(study, workload), _shown_port(setup))
+        group = plan_group(setup, study, files, demand(study, workload), _shown_ports(setup))
+        plan = group.replicas[0]
         lacks = list(filter(None, [*checks.lacks(setup), plan.command.conflict]))
         if lacks:
             skipped[name] = lacks[0]
         lines.append(f"# {name}")
         lines += [_comment(f"  it will be skipped: {lack}") for lack in lacks]
         lines += [_comment(f"  {note}") for note in _launch_notes(study, setup, workload, files, plan)]
-        lines.append(launch_text(setup, plan, substitutions))
+        lines.append(launch_text(setup, group, substitutions))
     lines.append("")
     ending = _forecast_lines(strategy_type, state, workload, setups, skipped)
     return "\n".join([*lines, *map(_comment, ending)])
@@ -106,8 +108,9 @@ def _forecast_lines(
     return [*lines, shortfall.sentence] if shortfall else lines
 
 
-def _shown_port(setup: Setup) -> int:
-    return setup.engine.port if setup.engine.port >= 1024 else setup.engine.port + 8000
+def _shown_ports(setup: Setup) -> range:
+    first = setup.engine.port if setup.engine.port >= 1024 else setup.engine.port + 8000
+    return range(first, first + ports_needed(setup))
 
 
 def _launch_notes(
@@ -154,7 +157,7 @@ def _memory_notes(study: Study, setup: Setup, plan: command.LaunchPlan) -> Itera
         yield f"it needs {arm.kv_offload_gb:g} GiB free in /dev/shm"
     if not deployment:
         return
-    cache = "each replica's cache" if setup.layout.data_ranks > 1 else "its cache"
+    cache = "each replica's cache" if setup.model_copies > 1 else "its cache"
     if sessions := agent_sessions(study, deployment):
         full = count(sizing.fit(deployment, context).sequences.likely, "sequence")
         span = f"{count(sessions.likely, 'agent session')} ({sessions.low:,} to {sessions.high:,})"

@@ -72,7 +72,9 @@ def _too_many_sessions(
     if trace and trace.sessions and request:
         recorded = sizing.SessionSize(trace.longest_tokens, request.tokens, shared_tokens=0)
         sessions = sizing.sessions_that_fit(deployment, recorded)
-    wanted = math.ceil((study.users or 1) / setup.layout.data_ranks)
+    # Unless the router keeps a session on one replica, every replica comes to hold it.
+    caches = setup.model_copies if setup.arm.router == "cache_aware" else setup.layout.data_ranks
+    wanted = math.ceil((study.users or 1) / caches)
     if sessions and sessions.high < wanted and not setup.arm.kv_offload_gb:
         yield f"by arithmetic its cache holds about {sessions.likely:,} of the {wanted:,} sessions wanted"
 
@@ -87,7 +89,7 @@ def _too_many_requests(
         if not request:
             continue
         own_tokens = max(1, request.tokens - shared_tokens)
-        in_flight = math.ceil(_in_flight(deployment, point, request) / setup.layout.data_ranks)
+        in_flight = math.ceil(_in_flight(deployment, point, request) / setup.model_copies)
         if why := sizing.why_not_fit(deployment, own_tokens, in_flight):
             overlap = f"about {in_flight:,} would overlap; " if point.axis == "request_rate" else ""
             yield f"at {point}, requests will wait for memory: {overlap}{why}"

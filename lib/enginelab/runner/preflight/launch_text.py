@@ -9,11 +9,13 @@ from pathlib import Path
 
 from enginelab.common.errors import LaunchError
 from enginelab.common.text import join
-from enginelab.serving import model_files
+from enginelab.serving import model_files, router
 from enginelab.serving.command import LaunchPlan
+from enginelab.serving.group import GroupPlan
 from enginelab.serving.runtimes import CONTAINERS, conda
 from enginelab.serving.setup import Setup
 from enginelab.serving.weights import convert, hub
+from enginelab.store.records import as_script
 
 _MARKER = re.compile(r"(@enginelab-substitution-\d+@)")
 _UNKNOWN_REVISION = "REVISION"
@@ -46,7 +48,12 @@ def expected_files(setup: Setup, substitutions: Substitutions) -> model_files.Mo
     return replace(model_files.expected_files(setup), weights=weights, draft_weights=draft_weights)
 
 
-def launch_text(setup: Setup, plan: LaunchPlan, substitutions: Substitutions) -> str:
+def launch_text(setup: Setup, plan: GroupPlan, substitutions: Substitutions) -> str:
+    commands = [_replica_text(setup, replica, substitutions) for replica in plan.replicas]
+    return as_script([*commands, plan.router.text()] if plan.router else commands)
+
+
+def _replica_text(setup: Setup, plan: LaunchPlan, substitutions: Substitutions) -> str:
     # The engine reads its key under a name of its own. HF_TOKEN keeps its name, except for Apptainer.
     sources = {
         name: "HF_TOKEN" if name.endswith("HF_TOKEN") else setup.arm.api_key_env
@@ -73,6 +80,8 @@ def _first_run_steps(setup: Setup) -> Iterator[str]:
         yield "installs the engine"
     if setup.runtime == "apptainer" and not CONTAINERS[setup.runtime].digest(setup.image or ""):
         yield "pulls the image"
+    if setup.arm.router_policy and not router.is_installed():
+        yield "installs the router"
     if _is_converted(setup) and not _converted_path(setup).exists():
         yield "converts the model to GGUF"
 

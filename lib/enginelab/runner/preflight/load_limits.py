@@ -26,6 +26,7 @@ def predicted_limits(study: Study, workload: Workload | None, arithmetic: Arithm
 
 def _limit(study: Study, arm: str, deployment: sizing.Deployment, request: TypicalRequest) -> int:
     scale = study.load_scale
+    replicas = study.resolved_arms[arm].replica_count
 
     def predict(users: int) -> sizing.Prediction:
         return sizing.predict(deployment, sizing.Load(users, request.input_tokens, request.output_tokens))
@@ -35,8 +36,8 @@ def _limit(study: Study, arm: str, deployment: sizing.Deployment, request: Typic
     loads = range(1, most_users + 1)
     users = max(1, bisect_left(loads, True, key=lambda users: _misses(predict(users), request, study.slo)))
     if scale.counts_users:
-        return users
-    rate = _BUSY_SHARE * users / predict(users).request_s.likely  # Little's law
+        return min(users * replicas, scale.most)
+    rate = _BUSY_SHARE * replicas * users / predict(users).request_s.likely  # Little's law
     return min(max(1, scale.steps(rate)), scale.most)
 
 

@@ -135,7 +135,8 @@ def _what_is_launched(setup: Setup) -> list[object]:
     arm = setup.arm
     program = [setup.engine.name, setup.runtime, setup.image, setup.engine.conda_specs, arm.executable]
     weights = [arm.model, arm.gguf, arm.dtype, arm.quantization]
-    return [*program, *weights, len(setup.gpus)]
+    replicas = [arm.replica_count] if arm.router_policy else []
+    return [*program, *weights, len(setup.gpus), *replicas]
 
 
 def _key(*parts: object) -> str:

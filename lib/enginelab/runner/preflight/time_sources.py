@@ -49,7 +49,12 @@ class Arithmetic:
         setup = self.setups.get(arm)
         return len(setup.gpus) if setup else 0
 
+    def replicas_of(self, arm: str) -> int:
+        setup = self.setups.get(arm)
+        return setup.arm.replica_count if setup else 1
+
     def deployment_of(self, arm: str) -> sizing.Deployment | None:
+        """Of one replica."""
         if arm not in self._deployments:
             self._deployments[arm] = timed_deployment_of(self._study, self.setups.get(arm))
         return self._deployments[arm]
@@ -81,15 +86,18 @@ class Arithmetic:
 
     def trial_s(self, arm: str, point: Point) -> float | None:
         if (arm, point) not in self._trials_s:
-            self._trials_s[arm, point] = self._predict_s(self.deployment_of(arm), point)
+            self._trials_s[arm, point] = self._predict_s(
+                self.deployment_of(arm), self.replicas_of(arm), point
+            )
         return self._trials_s[arm, point]
 
-    def _predict_s(self, deployment: sizing.Deployment | None, point: Point) -> float | None:
+    def _predict_s(self, deployment: sizing.Deployment | None, replicas: int, point: Point) -> float | None:
         study = self._study
         requests = study.requests_at(point)
+        users_each = math.ceil(point.users / replicas)
         if study.has_sessions and requests is None:
-            return study.trial_s + point.users * self._history_s(deployment)
-        request_s = _request_s(deployment, point)
+            return study.trial_s + users_each * self._history_s(deployment)
+        request_s = _request_s(deployment, point, users_each)
         drain_s = request_s or 0  # of the last requests
         first_requests = study.first_requests_at(point)
         if first_requests and request_s:
@@ -110,10 +118,10 @@ class Arithmetic:
         return sizing.predict(deployment, load).request_s.likely
 
 
-def _request_s(deployment: sizing.Deployment | None, point: Point) -> float | None:
+def _request_s(deployment: sizing.Deployment | None, point: Point, users: int) -> float | None:
     if not (deployment and point.input_tokens and point.output_tokens):
         return None
-    load = sizing.Load(point.users, point.input_tokens, point.output_tokens, point.axis == "batch_size")
+    load = sizing.Load(users, point.input_tokens, point.output_tokens, point.axis == "batch_size")
     return sizing.predict(deployment, load).request_s.likely
 
 

@@ -20,7 +20,7 @@ from enginelab.study.vary import Changes, in_words
 # The settings that tell launches apart without showing in a flag.
 _BESIDE_FLAGS = {
     *("model", "revision", "gguf", "dtype", "quantization", "image", "executable", "api"),
-    *("extra_body", "speculation"),
+    *("extra_body", "speculation", "replicas", "router"),
 }
 
 
@@ -104,7 +104,7 @@ def _workplace(study: Study, setup: Setup) -> Workplace:
     return Workplace(
         users=study.points[0].users,
         on_gpu=bool(setup.gpus),
-        cores=machine.cores(),
+        cores=len(setup.own_cores) or machine.cores(),
         model_type=model_type_of(setup.arm, expected_files(setup).config),
         speculates=bool(setup.arm.speculation),
     )

@@ -5,6 +5,7 @@ from time import monotonic_ns
 from typing import Self
 
 from enginelab.runner.trial.engine_metrics import MetricsReader
+from enginelab.runner.trial.replica_metrics import ReplicaMetrics
 from enginelab.serving.runtimes import cores, gpus
 
 _PERIOD_S = 0.5
@@ -12,7 +13,7 @@ _MAX_SAMPLES = 1200  # past this, every other one is dropped and the period doub
 
 
 class Monitor:
-    def __init__(self, metrics: MetricsReader, gpu_indexes: tuple[int, ...]) -> None:
+    def __init__(self, metrics: MetricsReader | ReplicaMetrics, gpu_indexes: tuple[int, ...]) -> None:
         self.samples: list[dict[str, float]] = []
         self.most_processes = 0  # on the GPUs
         self.idle_cores = 0.0  # on average, of those that the client may use
@@ -50,6 +51,8 @@ class Monitor:
             if len(self.samples) > _MAX_SAMPLES:
                 self.samples = self.samples[::2]
                 period_s *= 2
+                if isinstance(self._metrics, ReplicaMetrics):
+                    self._metrics.thin_out()
 
     def _sample(self, elapsed_s: float) -> None:
         readings = gpus.sample(self._gpus)

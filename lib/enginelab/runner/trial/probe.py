@@ -1,5 +1,6 @@
 """A few requests that find what a server honours, before any is measured."""
 
+import asyncio
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -66,6 +67,15 @@ class Probe:
             await self._try_longest_prompt()
             found.answers = await self._answers()
         return found
+
+    async def run_behind(self, router: Endpoint) -> None:
+        """After `run` on the first replica, give the others their cold start, and try the router."""
+        router.refused_fields = self._endpoint.refused_fields
+        others = (Probe(replica, self._study, self._workload) for replica in router.replicas[1:])
+        await asyncio.gather(*(probe._send_small() for probe in others))
+        record = await Probe(router, self._study, self._workload)._send_small()
+        if not record.ok and self._found.ttft_ms is not None:
+            raise LaunchError(f"the router could not pass on a request that the engine takes: {record.error}")
 
     async def speed(self) -> RequestSpeed:
         """Of a small request. The very first one may have paid for a cold start, so this sends another."""

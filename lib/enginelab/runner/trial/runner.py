@@ -114,7 +114,8 @@ class TrialRunner:
         user_count = self._point.users
         duration_s = self.study.trial_s
         users = self.workload.users(user_count, self.assignment.first_prompt)
-        warmups = self._warm_up(iter(users.histories()), min(user_count, 2))
+        at_once = min(user_count, 2 * len(self.endpoint.replicas))
+        warmups = asyncio.run(self._warm_up(iter(users.histories()), at_once, self.endpoint))
         rng = random.Random(self.assignment.first_prompt)
         first_think_shares = [rng.random() for _ in range(user_count)]
         turns = [users.turns(user) for user in range(user_count)]
@@ -147,7 +148,7 @@ class TrialRunner:
 
     def _send_requests(self) -> _Sent:
         point = self._point
-        warmups = self._warm_up_with_throwaways()
+        warmups = asyncio.run(self._warm_up_replicas())
         speed = self._speed_of(warmups)
         requests = self._requests(speed.request_s(certain_output_tokens(self.study, point)))
         processes = self._processes(guess=spread.at_first(point, speed.tpot_ms / 1e3))
@@ -165,13 +166,13 @@ class TrialRunner:
         with workers as gather, self.monitor:
             return gather()
 
+    def _client_of(self, endpoint: Endpoint) -> Client:
+        tokenizer = self.workload.tokenizer
+        return endpoint.client(tokenizer.count if tokenizer else None)
+
     def _send(self, load: Load) -> _ProcessShare:
         async def sending() -> _ProcessShare:
-            tokenizer = self.workload.tokenizer
-            async with (
-                self.endpoint.client(tokenizer.count if tokenizer else None) as client,
-                monitor_loop() as strain,
-            ):
+            async with self._client_of(self.endpoint) as client, monitor_loop() as strain:
                 records = await load(client)
             return _ProcessShare(records, strain)
 
@@ -180,16 +181,21 @@ class TrialRunner:
     def _until_halt(self, requests: Iterator[Request]) -> Iterator[Request]:
         return takewhile(lambda _: self.watchdog.cause is None, requests)
 
-    def _warm_up(self, requests: Iterator[Request], users: int) -> list[Record]:
+    async def _warm_up(self, requests: Iterator[Request], users: int, endpoint: Endpoint) -> list[Record]:
         going = self._until_halt(requests)
-        share = self._send(
-            lambda client: schedule.closed_loop(client, going, users, on_record=self.watchdog.see)
-        )
-        return share.records
+        async with self._client_of(endpoint) as client:
+            return await schedule.closed_loop(client, going, users, on_record=self.watchdog.see)
 
-    def _warm_up_with_throwaways(self) -> list[Record]:
+    async def _warm_up_replicas(self) -> list[Record]:
+        """Each one directly, since a router might pass one over."""
+        replicas = self.endpoint.replicas
+        sharers = 1 if self.study.prefix_tokens else len(replicas)  # any slot may come to need the prefix
+        users = min(math.ceil(self._point.users / sharers), _WARMUP_USERS)
+        waves = await asyncio.gather(*(self._warm_up_with_throwaways(replica, users) for replica in replicas))
+        return list(chain.from_iterable(waves))
+
+    async def _warm_up_with_throwaways(self, replica: Endpoint, users: int) -> list[Record]:
         asked = self.study.warmup_requests
-        users = min(self._point.users, _WARMUP_USERS)
         # By default one short wave, so that whatever the engine builds for this load is built.
         # A prefix always needs a whole wave, since an engine may keep a cache for each slot.
         wave = users if asked is None or self.study.prefix_tokens else 0
@@ -200,7 +206,8 @@ class TrialRunner:
         short = (
             replace(request, max_tokens=min(request.max_tokens, _WARMUP_TOKENS)) for request in throwaways
         )
-        return self._warm_up(islice(chain(islice(throwaways, asked or 0), short), total), users)
+        requests = islice(chain(islice(throwaways, asked or 0), short), total)
+        return await self._warm_up(requests, users, replica)
 
     def _speed_of(self, warmups: list[Record]) -> RequestSpeed:
         """An estimate on the low side, so that the client is ready for at least this pace."""

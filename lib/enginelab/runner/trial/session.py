@@ -16,14 +16,16 @@ from enginelab.runner.trial.engine_metrics import MetricsReader, engine_behind
 from enginelab.runner.trial.monitor import Monitor
 from enginelab.runner.trial.probe import Probe
 from enginelab.runner.trial.quality_check import CheckAssignment, run_check
+from enginelab.runner.trial.replica_metrics import ReplicaMetrics
 from enginelab.runner.trial.runner import Measurement, TrialRunner
 from enginelab.runner.trial.stagger import RequestSpeed
 from enginelab.runner.trial.watchdog import ServerWatchdog
-from enginelab.serving import checks, command, identity
+from enginelab.serving import checks, identity, router
 from enginelab.serving.endpoint import Endpoint, api_of
+from enginelab.serving.group import GroupPlan, ServerGroup, plan_group, ports_needed
 from enginelab.serving.prepare import Prepared
 from enginelab.serving.runtimes import cores, gpus, machine
-from enginelab.serving.server import Server, free_port
+from enginelab.serving.server import free_ports
 from enginelab.stats.bottlenecks.server import server_facts
 from enginelab.store.quality import CheckResult
 from enginelab.store.records import SERVER_CHANGED, Facts, Launch, ProbeResult, now, what_changed
@@ -77,7 +79,7 @@ class ArmSession:
         self._facts = dict(facts)
         self._secrets = study.secrets
         self._gpus = prepared.setup.gpus if prepared else ()
-        self._server: Server | None = None
+        self._server: ServerGroup | None = None
         self._endpoint: Endpoint | None = None
 
     def __enter__(self) -> Self:
@@ -95,8 +97,12 @@ class ArmSession:
         self.launch.host = socket.gethostname()
         try:
             endpoint = self._reach_server()
-            probe = Probe(endpoint, self._study, self._workload)
-            self.launch.probe = asyncio.run(probe.run(thorough=self._thorough))
+            first = endpoint.replicas[0]
+            probe = Probe(first, self._study, self._workload)
+            found = asyncio.run(probe.run(thorough=self._thorough))
+            if endpoint.replica_urls:
+                asyncio.run(probe.run_behind(endpoint))
+            self.launch.probe = found
         except LaunchError as fault:
             was_ready = self.launch.ready_s is not None
             if not (was_ready and self._fail_if_dead("on its first request")):
@@ -106,7 +112,7 @@ class ArmSession:
             self.launch = new_launch(self._arm)  # it says nothing of the arm, so it is not stored
             raise
         self.launch.notes += probe.notes
-        self._identify(endpoint, probe.served_by)
+        self._identify(first, probe.served_by)
         self.launch.took_s = time.monotonic() - began_s
         self._store.write_launch(self.launch.blanked(self._secrets))
         self._engine = engine_behind(endpoint)
@@ -125,21 +131,24 @@ class ArmSession:
         endpoint = self.start()
         server = self._server
         if server:
-            server.log.forget_tail()
+            server.forget_log_tails()
         watchdog = ServerWatchdog(lambda: server is None or server.is_running, point.users)
-        monitor = Monitor(MetricsReader(endpoint, self._engine), self._gpus)
+        routing = server.plan.router if server else None
+        replicas = ReplicaMetrics(endpoint.replicas, self._engine, routing) if routing else None
+        monitor = Monitor(replicas or MetricsReader(endpoint, self._engine), self._gpus)
         probe = self.launch.probe or ProbeResult()
         runner = TrialRunner(self._study, self._workload, endpoint, assignment, probe, monitor, watchdog)
         with cores.running_on(self._prepared.setup.cpus[1] if self._prepared else ()):
             measurement = runner.run()
         meta = measurement.trial.meta
         meta.launch = self.launch.id
+        meta.replicas = replicas.loads() if replicas else []
         arm = self._study.resolved_arms[self._arm]
         meta.server = server_facts(
-            arm, self._engine, self.launch.sequences, server.log.facts if server else {}
+            arm, self._engine, self.launch.sequences, server.log_facts if server else {}
         )
         meta.gpu_shared = monitor.most_processes > self._own_gpu_processes or bool(self.launch.gpu_in_use)
-        if server and (watchdog.cause or (meta.failed and not server.is_healthy())):
+        if server and _has_broken_down(server, watchdog, meta.failed):
             meta.halted = server.explain(f"at {point}")
             self._fail(meta.halted)
         elif watchdog.cause:
@@ -148,7 +157,7 @@ class ArmSession:
         return measurement
 
     def check(self, assignment: CheckAssignment) -> CheckResult:
-        endpoint = self.start()
+        endpoint = self.start().replicas[0]  # the router knows neither the engine's own routes nor all fields
         began_s = time.monotonic()
         checking = run_check(assignment, endpoint, self._study, self._workload, self.launch)
         result = asyncio.run(checking)
@@ -166,18 +175,20 @@ class ArmSession:
         if not self._prepared:
             return Endpoint(arm.url or "", arm.model or "", api, arm.engine_spec, self._study, self._arm)
         plan = self._start_engine(self._prepared)
-        model = self._prepared.setup.engine.served_name(plan.config)
-        return Endpoint(plan.url, model, api, arm.engine_spec, self._study, self._arm)
+        model = self._prepared.setup.engine.served_name(plan.replicas[0].config)
+        replica_urls = plan.router.worker_urls if plan.router else ()
+        return Endpoint(plan.url, model, api, arm.engine_spec, self._study, self._arm, replica_urls)
 
-    def _start_engine(self, prepared: Prepared) -> command.LaunchPlan:
+    def _start_engine(self, prepared: Prepared) -> GroupPlan:
         needed = demand(self._study, self._workload)
-        plan = command.build(prepared.setup, self._study, prepared.files, needed, free_port())
+        ports = free_ports(ports_needed(prepared.setup))
+        plan = plan_group(prepared.setup, self._study, prepared.files, needed, ports)
         self._idle_bytes = gpus.used_bytes(self._gpus)
         _describe_engine(self.launch, prepared, plan)
         self._say(f"{self._arm}: starting")
         began_s = time.monotonic()
-        self._server = Server(prepared.setup, plan, self._store.log_path(self.launch.id), self._secrets)
-        self._server.wait_until_ready(self._study.startup_timeout_s)
+        self._server = ServerGroup(prepared.setup, plan, self._store.log_path(self.launch.id), self._secrets)
+        self._server.start(self._study.startup_timeout_s)
         self.launch.ready_s = time.monotonic() - began_s
         return plan
 
@@ -210,8 +221,7 @@ class ArmSession:
     def _fail(self, cause: str) -> None:
         self.launch.error = self._secrets.blank(cause)
         if self._server:
-            self._server.log.copy(to_the_end=True)
-            self.launch.log_tail = self._server.log.tail(_TAIL_LINES)
+            self.launch.log_tail = self._server.log_tail(_TAIL_LINES)
         self._stop(wait=True)
 
     def _stop(self, *, wait: bool) -> None:
@@ -220,17 +230,27 @@ class ArmSession:
         self._endpoint = None
         if server:
             server.stop()
-            self.launch.notes += server.log.notes
-            self.launch.log_facts = server.log.facts
+            self.launch.notes += server.log_notes
+            self.launch.log_facts = server.log_facts
         if self.launch.host:  # it was started
             self._store.write_launch(self.launch.blanked(self._secrets))
         if server and wait and not gpus.wait_until_free(self._gpus, self._idle_bytes):
             self._say(f"{self._arm}: the GPU's memory is still not free, so the next arm may not be ranked")
 
 
-def _describe_engine(launch: Launch, prepared: Prepared, plan: command.LaunchPlan) -> None:
+def _has_broken_down(server: ServerGroup, watchdog: ServerWatchdog, failed_requests: int) -> bool:
+    if not server.is_running or (watchdog.cause and not server.plan.router):
+        return True
+    # Even after a hang, asking each replica finds the one to name.
+    is_healthy = server.is_healthy() if failed_requests else True
+    return bool(watchdog.cause) or not is_healthy
+
+
+def _describe_engine(launch: Launch, prepared: Prepared, group: GroupPlan) -> None:
     setup = prepared.setup
-    launch.command = plan.text()
+    plan = group.replicas[0]
+    launch.command, *launch.other_commands = group.commands()
+    launch.router = router.RELEASE if group.router else None
     launch.working_dir = str(Path.cwd())
     launch.notes = [*setup.notes, *plan.command.notes]
     launch.runtime = setup.runtime

@@ -1,6 +1,7 @@
 """Notice that the server has died or hung, so that no more requests wait out their timeout."""
 
 import os
+import time
 from collections.abc import Callable
 from typing import Literal
 
@@ -8,6 +9,7 @@ from enginelab.load.record import Record
 from enginelab.load.sharing import SharedCounts
 
 HaltCause = Literal["crash", "hang"]
+_LOOK_EVERY_S = 0.25
 
 
 class ServerWatchdog:
@@ -16,6 +18,7 @@ class ServerWatchdog:
     def __init__(self, is_running: Callable[[], bool], users: int) -> None:
         self._is_running = is_running
         self._users = users
+        self._next_look_s = 0.0
         self._owner_pid = os.getpid()
         self._seen = SharedCounts(["failure", "timeouts_in_a_row", "crash", "hang"])
 
@@ -28,8 +31,8 @@ class ServerWatchdog:
     def see(self, record: Record) -> None:
         if record.ok:
             self._seen["timeouts_in_a_row"] = 0
-            return
-        self._seen["failure"] = True
+        else:
+            self._seen["failure"] = True
         if record.timed_out:
             self._seen.increment("timeouts_in_a_row")
         if self._seen["timeouts_in_a_row"] >= max(2, self._users):
@@ -40,5 +43,9 @@ class ServerWatchdog:
 
     def check_server(self) -> None:
         """For the process that launched the engine to call, while others send the load."""
-        if self._seen["failure"] and not self._is_running():
+        # Behind a router, requests may go on succeeding though a replica has died.
+        if not self._seen["failure"] and time.monotonic() < self._next_look_s:
+            return
+        self._next_look_s = time.monotonic() + _LOOK_EVERY_S
+        if not self._is_running():
             self._seen["crash"] = True

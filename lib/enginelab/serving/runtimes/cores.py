@@ -20,14 +20,28 @@ def _core_of(cpu: int) -> str:
     return siblings.read_text() if siblings.exists() else str(cpu)
 
 
-def split() -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The engine's CPUs and the client's, which has the last quarter. Both are empty on a small machine."""
+def physical() -> list[list[int]]:
+    """The CPUs of each core that this process may use."""
     cores: dict[str, list[int]] = {}
     for cpu in sorted(allowed()):
         cores.setdefault(_core_of(cpu), []).append(cpu)
+    return list(cores.values())
+
+
+def share(index: int, parts: int) -> list[list[int]]:
+    """One of several equal shares of the cores. With too few cores, the shares take one each in turn."""
+    cores = physical()
+    size = max(1, len(cores) // parts)
+    start = index * size % len(cores)
+    return cores[start : start + size]
+
+
+def split() -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The engine's CPUs and the client's, which has the last quarter. Both are empty on a small machine."""
+    cores = physical()
     if len(cores) < LEAST_CORES or not hasattr(os, "sched_setaffinity"):
         return (), ()
-    last = list(cores.values())[-min(_MOST_CLIENT_CORES, max(1, len(cores) // 4)) :]
+    last = cores[-min(_MOST_CLIENT_CORES, max(1, len(cores) // 4)) :]
     client = {cpu for threads in last for cpu in threads}
     return tuple(sorted(allowed() - client)), tuple(sorted(client))
 

@@ -157,7 +157,7 @@ class ClusterExecutor:
             arm = script.arm
             if arm in blocked:
                 continue
-            wanted = gpus_wanted(self._state.study.resolved_arms[arm])
+            wanted = gpus_wanted(self._state.study.resolved_arms[arm], has_gpus=slots[0].gpu is not None)
             if cause := self._recorder.history.failures.get(arm):
                 self._give_up(script, cause)
             elif not could_ever_fit(wanted, slots):
