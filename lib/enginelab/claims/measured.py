@@ -80,7 +80,7 @@ def cells_of(results: Results) -> Iterator[MeasuredCell]:
             precision=conditions.precision(served) if served else None,
             kv_dtype=arm.settings.kv_dtype or "auto",
             gpu=arm.gpu.name if arm.gpu else arm.hardware if arm.gpu_count else None,
-            tp=arm.gpu_count,
+            tp=arm.gpus_per_replica,
             users=None if cell.point.axis == "request_rate" else cell.point.users or None,
             batch=cell.point.axis == "batch_size",
             input_tokens=figures["input_tokens_mean"] if figures.knows("input_tokens_mean") else None,
@@ -95,5 +95,7 @@ def _doubts(results: Results, cell: Cell) -> Iterator[str]:
         yield flags_text(cell.disqualifiers)
     if results.arms[cell.arm].settings.speculation:
         yield "ours speculates"
+    if results.arms[cell.arm].replica_count > 1:
+        yield "ours has several replicas"
     if results.study.smoke:
         yield "ours was a smoke test"

@@ -152,7 +152,7 @@ def _takes_price(results: Results) -> bool:
 
 
 def _arm(results: Results, name: str) -> Json:
-    command = results.arms[name].latest.command or ""
+    command = results.arms[name].latest.script or ""
     deploy = deploy_command(results, name) or ""
     return {"name": name, "label": named(name), "command": command, "deploy": deploy}
 

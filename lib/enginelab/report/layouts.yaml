@@ -2,25 +2,26 @@
 # nothing that is saved under notebooks/ reaches them. A test keeps those notebooks in step with it.
 reports:
   engine_comparison:
-    [answer, decision, highest_load, effects, throughput, frontier, latency, bottlenecks, labels,
+    [answer, decision, highest_load, effects, throughput, frontier, latency, bottlenecks, replicas, labels,
      distributions, goodput, timeline, verdicts, quality, results, checks, provenance]
   quantization:
-    [answer, decision, quality, highest_load, effects, throughput, latency, bottlenecks, labels, verdicts,
-     results, checks, provenance]
+    [answer, decision, quality, highest_load, effects, throughput, latency, bottlenecks, replicas, labels,
+     verdicts, results, checks, provenance]
   tuning:
-    [answer, decision, tuning, candidates, bottlenecks, labels, distributions, quality, results, checks,
-     provenance]
+    [answer, decision, tuning, candidates, bottlenecks, replicas, labels, distributions, quality, results,
+     checks, provenance]
   decode_grid:
-    [answer, decision, grid, speedups, effects, throughput, frontier, latency, bottlenecks, labels,
+    [answer, decision, grid, speedups, effects, throughput, frontier, latency, bottlenecks, replicas, labels,
      distributions, goodput, timeline, verdicts, quality, results, checks, provenance]
   endpoint_profile:
     [answer, highest_load, profile, bottlenecks, labels, distributions, throughput, latency, timeline,
      results, checks, provenance]
   capacity:
-    [answer, decision, capacity, cliff, bottlenecks, quality, plan, timeline, results, checks, provenance]
+    [answer, decision, capacity, cliff, bottlenecks, replicas, quality, plan, timeline, results, checks,
+     provenance]
   compare_runs:
     [answer, decision, differences, highest_load, tuning, throughput, frontier, latency, bottlenecks,
-     distributions, verdicts, quality, results, checks, provenances]
+     replicas, distributions, verdicts, quality, results, checks, provenances]
   published_claims:
     [summary, head_to_head, method, decode, post, bentoml, lmdeploy, guide, thread, yours, reproduce, extend,
      model]
@@ -54,6 +55,11 @@ sections:
       A request waits, has its prompt read, and has its reply written. A long wait points to a limit that a
       setting can raise.
     views: [bottlenecks]
+  replicas:
+    heading: "## Each replica's load"
+    text: >-
+      The router's own count of the requests that it sent to each replica, and each replica's own queue.
+    views: [replicas]
   distributions:
     heading: "## Distributions"
     text: >-

@@ -32,6 +32,7 @@ class TrialStats:
     samples: list[dict[str, float]]  # of the GPUs and the engine, with `at_s` on the requests' clock
     has_partial_metrics: bool = False  # so `samples` leaves out the engine's
     steps: Steps = field(default_factory=Steps)
+    replica_samples: Sequence[list[dict[str, float]]] = ()  # of each engine behind our router
 
     @classmethod
     def of(cls, trial: Trial, point: Point) -> Self:
@@ -40,14 +41,14 @@ class TrialStats:
         if meta.window_s is not None:  # an imported file that does not say when each request was sent
             unknown_s = np.full(len(requests), math.nan)
             requests = replace(requests, sent_s=unknown_s, end_s=unknown_s)
-        samples = [
-            {**sample, "at_s": (sample["at_ns"] - arrivals.origin_ns) / 1e9} for sample in meta.samples
-        ]
+        samples = _timed(meta.samples, arrivals.origin_ns)
+        replica_samples = [_timed(replica.samples, arrivals.origin_ns) for replica in meta.replicas]
         is_partial = are_partial(samples, np.nan_to_num(requests.output_tokens[requests.ok]).tolist())
         if is_partial:
             samples = list(map(without_engine_metrics, samples))
         totals = totals_of(meta, requests, arrivals, point.axis)
-        return cls(meta, point, requests, totals, samples, is_partial, Steps.of(requests, arrivals))
+        steps = Steps.of(requests, arrivals)
+        return cls(meta, point, requests, totals, samples, is_partial, steps, replica_samples)
 
     @property
     def is_summary(self) -> bool:
@@ -95,6 +96,11 @@ class TrialStats:
     @property
     def broke_down(self) -> bool:
         return bool(self.meta.halted) or not self.figures["requests"]
+
+    def under_load(self, samples: Sequence[dict[str, float]]) -> list[dict[str, float]]:
+        """The samples of an engine's queue between the first request and the last token."""
+        during = (sample for sample in samples if 0 < sample["at_s"] < self.totals.window_s)
+        return [sample for sample in during if "waiting" in sample and "running" in sample]
 
     def sampled(self, name: str) -> list[float]:
         return values_of(self.samples, name)
@@ -159,6 +165,10 @@ class Pool:
 
     def growth(self, counter: str) -> float:
         return sum(trial.growth(counter) for trial in self.trials)
+
+
+def _timed(samples: Sequence[dict[str, float]], origin_ns: int) -> list[dict[str, float]]:
+    return [{**sample, "at_s": (sample["at_ns"] - origin_ns) / 1e9} for sample in samples]
 
 
 def _fails_too_often(figures: Figures) -> bool:

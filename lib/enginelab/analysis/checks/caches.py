@@ -47,7 +47,7 @@ def _differ(one: int, other: int) -> bool:
 def _what_sizes_the_cache(arm: ArmRecord) -> object:
     cache_format = (arm.settings.kv_dtype or "").partition("_")[0].replace("auto", "")
     weights_format = (arm.latest.format or "").removeprefix("b")  # both 16-bit formats are as large
-    return arm.settings.model, weights_format, cache_format, arm.gpu_count
+    return arm.settings.model, weights_format, cache_format, arm.gpus_per_replica
 
 
 def _cut_limits(name: str, arm: ArmRecord) -> Iterator[Finding]:

@@ -26,6 +26,7 @@ class Bottleneck:
     is_running_server: bool = False  # at a `url`, so only its operator can change it
     changes: Changes = field(default_factory=dict)  # with the keys of `vary`
     remedy: dict[str, Any] = field(default_factory=dict)  # the same, as settings of the arm
+    replicas: int = 1
 
 
 def bottleneck_of(cell: Cell, arm: ArmRecord) -> Bottleneck:
@@ -41,7 +42,8 @@ def bottleneck_of(cell: Cell, arm: ArmRecord) -> Bottleneck:
     split = TimeSplit.of(pool)
     if isinstance(diagnosis, SlotsFull):
         split = split.with_wait(diagnosis.wait_share)
-    return Bottleneck(cell, diagnosis, split, engine, bool(arm.settings.url), changes, remedy)
+    is_running_server = bool(arm.settings.url)
+    return Bottleneck(cell, diagnosis, split, engine, is_running_server, changes, remedy, arm.replica_count)
 
 
 def _server_of(cell: Cell, arm: ArmRecord) -> ServerFacts:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from enginelab.analysis.cell import Cell, Repeat
-from enginelab.analysis.checks import failures, gpu, load, loops, streams, work
+from enginelab.analysis.checks import failures, gpu, load, loops, replicas, streams, work
 from enginelab.analysis.finding import Finding
 from enginelab.analysis.stored_run import StoredCell
 from enginelab.analysis.tables import hardware
@@ -116,6 +116,7 @@ def _check(
         yield from streams.check_streams(pool.requests)
         yield from load.check_client(pool)
         yield from load.check_metrics(pool)
+        yield from replicas.check_balance(pool)
         yield from gpu.check_gpu(pool)
     if stored.planned.request_rate and (study.trace or study.arrival == "constant"):
         yield from load.check_offered_rate(figures["offered_per_s"], stored.planned.request_rate)

@@ -32,7 +32,7 @@ def sampled_figures(pool: Pool) -> Figures:
 
 
 def gpus_paid_for(arm: ArmRecord, study: Study) -> int:
-    return arm.gpu_count or study.tp or 1
+    return arm.gpu_count or (study.tp or 1) * arm.replica_count
 
 
 def cost_per_million_tokens(price_per_hour: float, tokens_per_s: float) -> float:
@@ -40,7 +40,7 @@ def cost_per_million_tokens(price_per_hour: float, tokens_per_s: float) -> float
 
 
 def share_of_ceiling(figures: Figures, point: Point, arm: ArmRecord) -> float:
-    """Throughput as a share of what the GPU allows. It is NaN where arithmetic cannot tell."""
+    """Throughput as a share of what the GPUs allow. It is NaN where arithmetic cannot tell."""
     input_tokens = figures["input_tokens_mean"]
     output_tokens = figures["output_tokens_mean"]
     if point.axis == "request_rate" or math.isnan(input_tokens + output_tokens):
@@ -50,5 +50,10 @@ def share_of_ceiling(figures: Figures, point: Point, arm: ArmRecord) -> float:
     # Where the server does not say what it reused, it is credited with as much as it could have.
     shares = (figures.get(name, 0) for name in ("cached_share", "ideal_cached_share"))
     cached_share = next((share for share in shares if not math.isnan(share)), 0)
-    load = sizing.Load(point.users, input_tokens, output_tokens, point.axis == "batch_size", cached_share)
-    return sizing.floor(arm.deployment, load).share(figures[THROUGHPUT])
+    ceiling = 0.0
+    # Batching gains less and less, so no split of the users beats the even one.
+    for replica in range(min(arm.replica_count, point.users)):
+        users = len(range(replica, point.users, arm.replica_count))
+        load = sizing.Load(users, input_tokens, output_tokens, point.axis == "batch_size", cached_share)
+        ceiling += sizing.floor(arm.deployment, load).output_tokens_per_s
+    return ratio(figures[THROUGHPUT], ceiling)

@@ -38,13 +38,26 @@ _AMBIGUITIES = {
         "The engine's time is split about evenly: {share:.0%} goes to reading prompts, "
         "and the rest to writing."
     ),
+    Ambiguity.UNSEEN_REPLICAS: (
+        "The replicas' own metrics do not settle where their time goes, and our clock cannot tell "
+        "which of them served a request. An arm with one replica would show it."
+    ),
 }
 
 
 def evidence_text(bottleneck: Bottleneck) -> str:
     has_no_queue = isinstance(bottleneck.diagnosis, diagnoses.MostlyPrefill | diagnoses.MostlyDecode)
     ceiling = ceiling_text(bottleneck) if has_no_queue else None
-    return " ".join(filter(None, [_diagnosis_text(bottleneck.diagnosis), ceiling]))
+    counts_requests = isinstance(bottleneck.diagnosis, diagnoses.SlotsFull | diagnoses.CacheFull)
+    is_of_one = counts_requests and bottleneck.replicas > 1
+    scope = f"The limit is that of each of its {bottleneck.replicas} replicas." if is_of_one else None
+    return " ".join(filter(None, [_diagnosis_text(bottleneck.diagnosis), scope, ceiling]))
+
+
+def share_words(
+    diagnosis: diagnoses.PrefixReadAgain | diagnoses.MostlyPrefill | diagnoses.MostlyDecode,
+) -> str:
+    return f"{'at least' if diagnosis.is_least else 'about'} {diagnosis.time_share:.0%}"
 
 
 def _diagnosis_text(diagnosis: diagnoses.Diagnosis) -> str:
@@ -57,20 +70,20 @@ def _diagnosis_text(diagnosis: diagnoses.Diagnosis) -> str:
             )
         case diagnoses.CacheFull() as full:
             return _cache_text(full)
-        case diagnoses.PrefixReadAgain(shared_share, cached_share, time_share):
+        case diagnoses.PrefixReadAgain(shared_share, cached_share):
             return (
                 f"Earlier prompts had {shared_share:.0%} of each prompt's tokens, but the cache supplied "
-                f"{cached_share:.0%}, so about {time_share:.0%} of the engine's time goes to reading "
+                f"{cached_share:.0%}, so {share_words(diagnosis)} of the engine's time goes to reading "
                 "them again."
             )
-        case diagnoses.MostlyPrefill(time_share, new_tokens, output_tokens):
+        case diagnoses.MostlyPrefill(new_tokens=new_tokens, output_tokens=output_tokens):
             return (
-                f"About {time_share:.0%} of the engine's time goes to reading prompts, which have "
-                f"{new_tokens:,.0f} new tokens for a reply of {output_tokens:,.0f}."
+                f"{share_words(diagnosis).capitalize()} of the engine's time goes to reading prompts, which "
+                f"have {new_tokens:,.0f} new tokens for a reply of {output_tokens:,.0f}."
             )
-        case diagnoses.MostlyDecode(time_share):
+        case diagnoses.MostlyDecode():
             return (
-                f"No limit makes requests wait, and about {time_share:.0%} of the engine's time goes to "
+                f"No limit makes requests wait, and {share_words(diagnosis)} of the engine's time goes to "
                 "writing tokens."
             )
         case diagnoses.ClientLimit():

@@ -73,5 +73,6 @@ def _cheapest_remedy(capacity: Capacity, users: int) -> str:
             "whether it is then fast enough has not been measured"
         )
     if capacity.bracket.holds:
-        return f"{math.ceil(users / capacity.bracket.holds)} such servers, with each user kept on one of them"
+        servers = math.ceil(users * capacity.record.replica_count / capacity.bracket.holds)
+        return f"{servers} such servers, with each user kept on one of them"
     return "a looser SLO or faster hardware, since it was not seen to hold any load"

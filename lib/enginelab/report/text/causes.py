@@ -3,7 +3,7 @@
 from enginelab.analysis.decisions.causes import Causes
 from enginelab.analysis.tables.bottlenecks import Bottleneck
 from enginelab.common.text import count, join
-from enginelab.report.text.bottlenecks import ceiling_text, evidence_text, remedy_text
+from enginelab.report.text.bottlenecks import ceiling_text, evidence_text, remedy_text, share_words
 from enginelab.report.text.words import LATENCY_WORDS, load_words, named
 from enginelab.stats.bottlenecks import diagnoses
 from enginelab.stats.bottlenecks.diagnoses import Ambiguity, NoCause
@@ -68,21 +68,22 @@ def _with_remedy(sentence: str, bottleneck: Bottleneck) -> str:
 def _limit_clause(bottleneck: Bottleneck) -> str | None:
     match bottleneck.diagnosis:
         case diagnoses.SlotsFull(slots=slots, wait_share=wait_share):
+            who = "each replica" if bottleneck.replicas > 1 else "it"
             running = count(slots, "request")
-            return f"it runs only {running} at once, so requests wait for {wait_share:.0%} of their time"
+            return f"{who} runs only {running} at once, so requests wait for {wait_share:.0%} of their time"
         case diagnoses.CacheFull():
             return "its cache is full, so requests wait or are interrupted"
-        case diagnoses.PrefixReadAgain(time_share=time_share):
-            return f"about {time_share:.0%} of its time goes to reading again what earlier prompts shared"
+        case diagnoses.PrefixReadAgain() as found:
+            return f"{share_words(found)} of its time goes to reading again what earlier prompts shared"
     return None
 
 
 def _work_clause(bottleneck: Bottleneck) -> str | None:
     match bottleneck.diagnosis:
-        case diagnoses.MostlyPrefill(time_share=time_share):
-            return f"about {time_share:.0%} of its time goes to reading prompts"
-        case diagnoses.MostlyDecode(time_share=time_share):
-            return f"about {time_share:.0%} of its time goes to writing replies"
+        case diagnoses.MostlyPrefill() as reading:
+            return f"{share_words(reading)} of its time goes to reading prompts"
+        case diagnoses.MostlyDecode() as writing:
+            return f"{share_words(writing)} of its time goes to writing replies"
         case NoCause(ambiguity=Ambiguity.EVEN_SPLIT):
             return "its time is split about evenly between reading prompts and writing replies"
     return None

@@ -3,7 +3,18 @@
 from collections.abc import Iterable
 
 from enginelab.analysis import stored_run
-from enginelab.analysis.checks import broken_models, failures, gpu, load, loops, peers, quality, streams, work
+from enginelab.analysis.checks import (
+    broken_models,
+    failures,
+    gpu,
+    load,
+    loops,
+    peers,
+    quality,
+    replicas,
+    streams,
+    work,
+)
 from enginelab.analysis.finding import Finding
 from enginelab.common.text import count, join
 from enginelab.quality.judgement import why_it_fails
@@ -130,6 +141,14 @@ def _of_load(finding: Finding) -> str | None:
             return f"it was sent {offered_per_s:.3g} requests a second, not the {asked_per_s:g} asked for"
         case load.QueueGrows():
             return "requests arrived faster than they were served, so a longer trial would show longer waits"
+        case replicas.UnevenLoad(requests):
+            busiest = f"one got {max(requests) / sum(requests):.0%} of a trial's {sum(requests):,} requests"
+            return f"its replicas' load was uneven: {busiest}, where an even share is {1 / len(requests):.0%}"
+        case replicas.UnevenQueues(in_flight):
+            return (
+                f"its replicas' queues were uneven: in one trial the busiest held {max(in_flight):,.1f} "
+                f"requests on average, and the idlest {min(in_flight):,.1f}"
+            )
     return None
 
 

@@ -8,6 +8,7 @@ from enginelab.report.views.labels import labels
 from enginelab.report.views.plan import plan
 from enginelab.report.views.provenance import provenance
 from enginelab.report.views.quality import quality
+from enginelab.report.views.replicas import replicas
 from enginelab.report.views.request_figures import distributions, timeline
 from enginelab.report.views.settings import candidates, effects, tuning
 from enginelab.report.views.summary import answer, decision, differences
@@ -35,6 +36,7 @@ __all__ = [
     "profile",
     "provenance",
     "quality",
+    "replicas",
     "results",
     "speedups",
     "throughput",

@@ -26,7 +26,7 @@ def provenance(run: RunTables) -> View:
     if len(shared) + 1 < len(facts.columns):
         parts.append(markup.table(facts.drop(columns=shared), "arms", map(Tag, run.arms)))
     for name, arm in run.arms.items():
-        if command := arm.latest.command:
+        if command := arm.latest.script:
             digest = f"# {arm.latest.image} was {arm.latest.digest}\n" if arm.latest.digest else ""
             folded = markup.folded(f"The command that launched {named(name)}", markup.code(digest + command))
             parts.append(markup.tagged(Tag(name), folded))
@@ -39,6 +39,7 @@ def provenance(run: RunTables) -> View:
 def _facts(arm: ArmRecord) -> dict[str, str]:
     logged = arm.logged("kv_cache_tokens")
     predicted = arm.predicted_cache_tokens
+    each = " for each replica" if arm.replica_count > 1 else ""
     facts = {
         "Engine": arm.settings.engine,
         "Version": arm.version,
@@ -49,10 +50,12 @@ def _facts(arm: ArmRecord) -> dict[str, str]:
         "Driver": arm.latest.machine and arm.latest.machine.driver,
         "Runtime": arm.latest.runtime,
         "Image": arm.latest.image,
+        "Replicas": arm.latest.router and f"{arm.replica_count}, by {arm.settings.router_policy}",
+        "Router": arm.latest.router,
         "API": arm.latest.api,
         "Server": arm.settings.url,
-        "KV cache, tokens": f"{logged:,} logged" if logged else "",
-        "Predicted KV cache, tokens": f"{predicted:,}" if predicted else "",
+        "KV cache, tokens": f"{logged:,} logged{each}" if logged else "",
+        "Predicted KV cache, tokens": f"{predicted:,}{each}" if predicted else "",
         "Measured by": arm.latest.tool,
     }
     return {name: str(value or "") for name, value in facts.items()}

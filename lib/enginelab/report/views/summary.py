@@ -139,7 +139,7 @@ def _commands(results: Results, name: str) -> Html:
     if deploying := deploy_command(results, name):
         parts.append(markup.paragraph(f"To serve users with {named(name)}, give `deploy` this run's folder:"))
         parts.append(markup.code(deploying))
-    measured = markup.note(_FOR_MEASURING) + markup.code(arm.latest.command)
+    measured = markup.note(_FOR_MEASURING) + markup.code(arm.latest.script or "")
     return markup.joined([*parts, markup.folded(f"The measured command of {named(name)}", measured)])
 
 

@@ -1,6 +1,6 @@
 """What held a server back. docs/bottlenecks.md gives the rules, and a wrong cause is worse than none."""
 
-from enginelab.stats.bottlenecks import queues, work
+from enginelab.stats.bottlenecks import queues, replicated, work
 from enginelab.stats.bottlenecks.diagnoses import Ambiguity, ClientLimit, Diagnosis, NoCause
 from enginelab.stats.bottlenecks.evidence import Evidence
 from enginelab.stats.trial import Pool
@@ -19,5 +19,8 @@ def diagnose(pool: Pool, server: ServerFacts) -> Diagnosis:
         return ClientLimit()
     if any(trial.meta.gpu_shared for trial in pool.trials):
         return NoCause(Ambiguity.SHARED_GPU)
+    if len(pool.trials[0].meta.replicas) > 1:
+        of_replicas = replicated.ReplicaEvidence(pool, server)
+        return queues.why_requests_wait(of_replicas) or replicated.where_time_goes(of_replicas)
     evidence = Evidence(pool, server)
     return queues.why_requests_wait(evidence) or work.where_time_goes(evidence)

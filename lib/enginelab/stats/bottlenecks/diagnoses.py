@@ -32,6 +32,8 @@ class PrefixReadAgain:
     shared_share: float  # of the prompts' tokens, those that an earlier prompt had
     cached_share: float
     time_share: float  # of the engine's time, spent on the difference
+    is_least: bool = False  # the time's share is a lower bound
+    has_sessions: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,14 @@ class MostlyPrefill:
     time_share: float
     new_tokens: float  # of a prompt, on average, that no cache held
     output_tokens: float
+    is_least: bool = False
 
 
 @dataclass(frozen=True)
 class MostlyDecode:
     cause: ClassVar = DECODE
     time_share: float
+    is_least: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,7 @@ class Ambiguity(Enum):
     PREFILL_OR_PREFIX = auto()  # the server does not say what it reused
     PREFILL_OR_DECODE = auto()  # it was always doing both
     EVEN_SPLIT = auto()
+    UNSEEN_REPLICAS = auto()  # their metrics do not settle it, and our clock cannot tell them apart
 
 
 @dataclass(frozen=True)

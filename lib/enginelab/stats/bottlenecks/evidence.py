@@ -8,7 +8,7 @@ import numpy as np
 
 from enginelab.engines import ENGINES
 from enginelab.stats.bottlenecks.occupancy import Occupancy
-from enginelab.stats.bottlenecks.split import TimeSplit, under_load
+from enginelab.stats.bottlenecks.split import TimeSplit
 from enginelab.stats.figures import ratio
 from enginelab.stats.requests import Floats, Requests
 from enginelab.stats.steps import Steps
@@ -16,7 +16,7 @@ from enginelab.stats.trial import Pool
 from enginelab.store.records import ServerFacts
 
 LEAST_WAIT_SHARE = 0.1  # of a request's time; a shorter wait is no bottleneck
-_LEAST_SAMPLES = 4  # of the gauges, under load
+LEAST_SAMPLES = 4  # of the gauges, under load
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +49,8 @@ class Evidence:
     @cached_property
     def samples(self) -> list[dict[str, float]]:
         """Empty if they are too few to describe the trials."""
-        samples = [sample for trial in self.pool.trials for sample in under_load(trial)]
-        return samples if len(samples) >= _LEAST_SAMPLES else []
+        samples = [sample for trial in self.pool.trials for sample in trial.under_load(trial.samples)]
+        return samples if len(samples) >= LEAST_SAMPLES else []
 
     def gauge(self, name: str) -> Floats:
         return np.array([sample.get(name, math.nan) for sample in self.samples], float)

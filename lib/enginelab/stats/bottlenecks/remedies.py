@@ -73,6 +73,8 @@ def _more_reuse(diagnosis: PrefixReadAgain, arm: Arm, engine: Engine | None) -> 
     may_be_off = arm.url and diagnosis.cached_share < _NO_HITS
     if arm.prefix_caching is False or may_be_off:
         return {"prefix_caching": True}
+    if diagnosis.has_sessions and arm.replica_count > 1 and arm.router != "cache_aware":
+        return {"router": "cache_aware"}
     if not engine:
         return {}
     if not engine.has_slots:

@@ -8,7 +8,7 @@ import numpy as np
 
 from enginelab.stats.figures import known, ratio
 from enginelab.stats.requests import Floats
-from enginelab.stats.trial import Pool, TrialStats
+from enginelab.stats.trial import Pool
 
 
 @dataclass(frozen=True)
@@ -55,15 +55,10 @@ def engine_ms(pool: Pool, counter: str) -> float:
     return ratio(1e3 * pool.growth(counter), pool.requests.ok.sum() if math.isnan(requests) else requests)
 
 
-def under_load(trial: TrialStats) -> list[dict[str, float]]:
-    """The samples of the engine's queue between the first request and the last token."""
-    during = (sample for sample in trial.samples if 0 < sample["at_s"] < trial.totals.window_s)
-    return [sample for sample in during if "waiting" in sample and "running" in sample]
-
-
 def _queue_ms_by_gauge(pool: Pool) -> float:
     """Little's law: the mean queue, times the time that it was watched, over the requests that passed."""
-    queues = [np.array([sample["waiting"] for sample in under_load(trial)]) for trial in pool.trials]
+    watched = (trial.under_load(trial.samples) for trial in pool.trials)
+    queues = [np.array([sample["waiting"] for sample in samples]) for samples in watched]
     waited_s = sum(
         _mean(queue) * trial.totals.window_s for queue, trial in zip(queues, pool.trials, strict=True)
     )

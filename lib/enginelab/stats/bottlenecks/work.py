@@ -13,7 +13,7 @@ from enginelab.stats.bottlenecks.diagnoses import (
 from enginelab.stats.bottlenecks.evidence import Evidence
 from enginelab.stats.figures import ratio
 
-_MOST = 0.52  # of the time; closer to a half, noise would choose the cause
+MOST = 0.52  # of the time; closer to a half, noise would choose the cause
 _MUCH = 0.2  # of the time, spent on what a prefix cache could have held
 _LEAST_MISSED_SHARE = 0.25  # of the shared tokens; engines keep whole blocks only
 _MOST_UNEXPLAINED = 0.25  # of the time
@@ -31,13 +31,13 @@ def where_time_goes(evidence: Evidence) -> Diagnosis:
     if unexplained_share > _MOST_UNEXPLAINED:
         return NoCause(Ambiguity.UNEXPLAINED_WAIT, unexplained_share)
     share = reading_s / (reading_s + writing_s)
-    if rereading := _rereading(evidence, share):
-        return rereading
-    if share >= _MOST:
+    if read_again := rereading(evidence, share):
+        return read_again
+    if share >= MOST:
         return MostlyPrefill(share, evidence.new_tokens, evidence.requests.output_tokens.mean())
     if not knows_pace:
         return NoCause(Ambiguity.PREFILL_OR_DECODE, share)
-    return MostlyDecode(1 - share) if 1 - share >= _MOST else NoCause(Ambiguity.EVEN_SPLIT, share)
+    return MostlyDecode(1 - share) if 1 - share >= MOST else NoCause(Ambiguity.EVEN_SPLIT, share)
 
 
 def _most_reading_s(evidence: Evidence, writing_s: float) -> float:
@@ -50,7 +50,7 @@ def _most_reading_s(evidence: Evidence, writing_s: float) -> float:
     return min((bound_s for bound_s in (by_tokens_s, by_engine_s) if bound_s > 0), default=math.inf)
 
 
-def _rereading(evidence: Evidence, prefill_share: float) -> Diagnosis | None:
+def rereading(evidence: Evidence, prefill_share: float, *, is_least: bool = False) -> Diagnosis | None:
     shared = evidence.shared_share
     cached = evidence.cached_share
     if math.isnan(cached):
@@ -59,5 +59,6 @@ def _rereading(evidence: Evidence, prefill_share: float) -> Diagnosis | None:
         )
     time_share = prefill_share * ratio(shared - cached, 1 - cached)
     if time_share >= _MUCH and shared - cached >= _LEAST_MISSED_SHARE * shared:
-        return PrefixReadAgain(shared, cached, time_share)
+        has_sessions = evidence.pool.trials[0].meta.sessions is not None
+        return PrefixReadAgain(shared, cached, time_share, is_least, has_sessions)
     return None
