@@ -31,12 +31,12 @@ def read_bytes(path: Path, limit_bytes: int) -> bytes:
         return file.read()
 
 
-def read_lines(path: Path, limit_bytes: int) -> Iterator[str]:
-    """Like `read_text`, but one line at a time, each with its own ending."""
+def read_lines(path: Path, limit_bytes: int, piece_chars: int = -1) -> Iterator[str]:
+    """Like `read_text`, but by lines, each with its ending. One over `piece_chars` comes in pieces."""
     with open_bytes(path, limit_bytes) as file:
         try:
             with io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), newline="") as text:
-                yield from text
+                yield from iter(lambda: text.readline(piece_chars), "")
         except UnicodeDecodeError:
             read_text(path, limit_bytes)  # which names the line
             raise

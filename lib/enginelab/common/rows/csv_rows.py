@@ -19,12 +19,23 @@ def _names(line: str, separator: str) -> list[str]:
     return [name.strip() for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
 
 
-def find_header(lines: Sequence[str], is_column: Callable[[str], bool]) -> int | None:
-    """The index of the first line that names a column."""
+def find_header(lines: Sequence[str], is_column: Callable[[str], bool], least_columns: int) -> int | None:
+    """The index of the first line that names a column. Where several are needed, a title has too few."""
+    first_wide = None
     for index, line in enumerate(lines):
-        if any(map(is_column, _names(line[:10_000].replace("\0", ""), _separator(line)))):
+        names = list(filter(None, _names(line[:10_000].replace("\0", ""), _separator(line))))
+        if len(names) < least_columns:
+            continue
+        if any(map(is_column, names)):
             return index
-    return None
+        if first_wide is None and least_columns > 1:
+            first_wide = index
+    return first_wide
+
+
+def _is_header(fields: list[str], names: list[str]) -> bool:
+    """Joined files repeat theirs."""
+    return [fields[0].lower()] == names[:1] and [text.lower() for text in fields] == names
 
 
 def csv_rows(
@@ -53,7 +64,7 @@ def csv_rows(
         except csv.Error as fault:
             raise InputError(f"{where}: not valid CSV ({fault})") from None
         filled = [text for field in fields if (text := field.strip("\ufeff\x1a \t\r\n"))]
-        if not filled or [text.lower() for text in filled] == named:  # joined files repeat their header
+        if not filled or _is_header(filled, named):
             continue
         if len(named) > 1 and _TOTAL.fullmatch(filled[0]) and not re.search("[a-zA-Z]", "".join(filled[1:])):
             raise InputError(f"{where}: this looks like a row of totals, not a request; delete it")
