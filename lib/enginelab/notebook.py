@@ -26,6 +26,7 @@ from enginelab.study.files import load_study, override, read_parameters
 from enginelab.study.parameter_cell import ParameterCell, injected_names
 from enginelab.study.report_studies import ClaimsStudy, ComparisonStudy, ReportStudy
 from enginelab.study.schema import Study
+from enginelab.workloads.sources import at_recorded_speed
 
 if TYPE_CHECKING:
     from enginelab.claims.sections import Claims
@@ -159,7 +160,8 @@ def _study(given: Mapping[str, Any], default_study: str) -> Study:
         keys["arms"] = {name: arms[name] for name in names}
         if parameters.get("baseline") in arms.keys() - set(names):
             del parameters["baseline"]
-    strategy_for(study := load_study(parameters, keys))
+    study = at_recorded_speed(load_study(parameters, keys))
+    strategy_for(study)
     return study
 
 

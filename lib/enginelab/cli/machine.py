@@ -30,9 +30,10 @@ def doctor(
     from enginelab.serving.disk import Downloads
     from enginelab.serving.runtimes import gpus
     from enginelab.study.schema import Study
+    from enginelab.workloads.sources import at_recorded_speed
 
     name = study or ("h100-quick" if gpus.visible() else resources.QUICK_START)
-    parsed = Study.parse(read_study(name, assignments))
+    parsed = at_recorded_speed(Study.parse(read_study(name, assignments)))
     strategy_for(parsed)
     workload = planned_workload(parsed)
     failed = _show("This machine", machine_diagnostics())

@@ -45,6 +45,7 @@ def run(
     """Run a study through its notebook, and write report.html."""
     from enginelab.study.report_studies import REPORT_STUDIES
     from enginelab.study.schema import Study
+    from enginelab.workloads.sources import at_recorded_speed
 
     parameters = read_study(study, assignments) | ({"out": str(out)} if out else {})
     if reader := REPORT_STUDIES.get(str(parameters.get("notebook"))):
@@ -62,7 +63,7 @@ def run(
         )
         print(f"Report: {report}")
         return
-    parsed = Study.parse(parameters | ({"smoke": True} if smoke else {}))
+    parsed = at_recorded_speed(Study.parse(parameters | ({"smoke": True} if smoke else {})))
     if dry_run:
         from enginelab.runner.preflight.dry_run import describe
 

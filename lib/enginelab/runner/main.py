@@ -25,7 +25,7 @@ from enginelab.store.directory import RunDirectory
 from enginelab.store.location import directory_of
 from enginelab.store.records import WorkLeft
 from enginelab.study.schema import Study
-from enginelab.workloads.sources import Sources
+from enginelab.workloads.sources import Sources, at_recorded_speed
 from enginelab.workloads.tokenizer import find_tokenizer
 from enginelab.workloads.workload import Workload
 
@@ -42,6 +42,7 @@ def check_study(study: Study) -> RunState:
 def run_study(study: Study, show: Callable[[Update], None], report: Report = None) -> Path:
     """`report` is called now and then in a long run, while no engine of ours is up."""
     deadline = Deadline(study)
+    study = at_recorded_speed(study)
     strategy_type = strategy_for(study)
     setups = set_up_all(study)
     state = RunState(study, directory_of(study), strategy_type)

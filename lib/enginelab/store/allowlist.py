@@ -8,8 +8,10 @@ from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
 from enginelab.common.secrets import BLANK, is_secret_value, looks_random, secrets_by_shape
+from enginelab.common.text import map_text
 from enginelab.engines import ENGINES
 from enginelab.store.records import SERVER_CHANGED
+from enginelab.study.trace_columns import LOG_KEYS
 from enginelab.study.vary import Changes, is_flag, path_of
 
 # Keys whose values come from our own vocabulary, or are labels that the user chose for the report.
@@ -98,6 +100,8 @@ class Hider:
             }
         if key in _OPEN_KEYS:
             return self._open(value)
+        if key in LOG_KEYS:  # text of a log, however harmless it looks
+            return map_text(value, self.hide)
         if isinstance(value, dict):
             return self.settings(value)
         if isinstance(value, list):

@@ -24,6 +24,7 @@ from enginelab.study.kinds import KINDS, LOAD_SEARCH, RACE, SWEEP, Kind
 from enginelab.study.mix import Mix
 from enginelab.study.quality import Quality
 from enginelab.study.sessions import Sessions
+from enginelab.study.trace_columns import TraceColumns
 from enginelab.study.vary import combinations
 
 AUTO = "auto"
@@ -115,6 +116,9 @@ class StudyKeys(SharedKeys):
     max_users: Annotated[Count | None, MAY_CHANGE, OnlyFor("capacity")] = None
     sessions: Sessions = Sessions()
     trace: Annotated[Name | None, FILE] = None
+    trace_columns: TraceColumns | None = None
+    trace_model: Name | None = None
+    trace_peak: Seconds | None = None
     time_budget: Annotated[Seconds | None, MAY_CHANGE] = None
 
     launches: Annotated[Annotated[Count, Field(le=1000)], OnlyFor("tuning")] = 10

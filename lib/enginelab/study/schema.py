@@ -24,6 +24,7 @@ from enginelab.study.point import AXES, Point
 from enginelab.study.quality import STORED_REFERENCE
 from enginelab.study.report_studies import REPORT_STUDIES
 from enginelab.study.secrets import find_secrets
+from enginelab.study.trace_columns import LOG_KEYS
 from enginelab.study.vary import Changes, applied
 
 MAX_CELLS = 10_000
@@ -161,6 +162,12 @@ class Study(StudyKeys):
         return given if isinstance(given, list) else [self.users or 1]
 
     @property
+    def awaits_recorded_rate(self) -> bool:
+        """Whether its load is that of a log's busiest period, which only reading the log can tell."""
+        has_load = self.has_sessions or any(getattr(self, axis) for axis in AXES)
+        return bool(self.trace_peak) and not has_load
+
+    @property
     def _has_turns(self) -> bool:
         return self.has_sessions or bool(self.trace)
 
@@ -284,6 +291,7 @@ def _check_keys(study: Study) -> None:
     if study.arrival != "poisson" and not study.request_rate:
         raise ValueError("`arrival` needs `request_rate`")
     _check_lengths(study)
+    _check_trace(study)
     for key in study.given():
         marks = type(study).model_fields[key].metadata
         if study.trace and Role.GENERATED in marks:
@@ -296,6 +304,17 @@ def _check_keys(study: Study) -> None:
     cells = len(study.arms) * len(study.levels) * len(study.inputs) * len(study.outputs)
     if cells > MAX_CELLS:
         raise ValueError(f"the study has {cells:,} cells, and the limit is {MAX_CELLS:,}")
+
+
+def _check_trace(study: Study) -> None:
+    for key in LOG_KEYS:
+        if getattr(study, key) and not study.trace:
+            raise ValueError(f"`{key}` needs a `trace`")
+    for key in ("requests", "duration_s"):
+        if getattr(study, key) and study.awaits_recorded_rate:
+            raise ValueError(
+                f"with no other load, `trace_peak` plays its whole period once, so `{key}` cannot apply"
+            )
 
 
 def _check_lengths(study: Study) -> None:

@@ -1,11 +1,11 @@
 """Recorded traffic, known by its content: Weka's, Mooncake's, Alibaba's, Azure's and BurstGPT's."""
 
 import json
+import re
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,10 @@ from typing import Any
 import numpy as np
 
 from enginelab.common.errors import InputError
-from enginelab.common.rows import read_rows
+from enginelab.common.files import open_bytes
+from enginelab.common.rows import MAX_FILE_BYTES, read_rows
+from enginelab.common.rows.fields import column_key
+from enginelab.common.rows.json_rows import RowTooLong
 from enginelab.common.rows.numbers import amount, token_count
 from enginelab.common.text import quoted_list
 from enginelab.workloads.block_size import BlockSize
@@ -21,6 +24,13 @@ from enginelab.workloads.recorded import Hashes, Recording, Turns
 
 _MOONCAKE_BLOCK_TOKENS = 512
 _WEKA_BLOCK_TOKENS = 64
+_LENGTH_COLUMNS = (
+    {"inputlength", "outputlength"},
+    {"contexttokens", "generatedtokens"},
+    {"requesttokens", "responsetokens"},
+)
+_JSON_KEYS = re.compile(rb'"(requests|input[ _-]?length|(context|request)[ _-]?tokens)"\s*:', re.I)
+_START_BYTES = 1 << 20
 _KINDS = "Weka, Mooncake, Azure or BurstGPT"
 
 
@@ -38,14 +48,37 @@ def trace_files(path: Path) -> list[Path]:
     return sorted(path.glob("[!.]*.json")) if path.is_dir() else [path]
 
 
-def read_trace(path: Path, scale: float, context: int | None, most_requests: int | None = None) -> Trace:
-    """`path` is a file, or a folder of Weka sessions. Reading stops after about `most_requests`."""
+def some_trace_files(path: Path) -> list[Path]:
     if not (files := trace_files(path)):
         raise InputError(f"{path} holds no .json file")
+    return files
+
+
+def is_public_trace(file: Path) -> bool:
+    """Whether its first row is of a format that this module reads. Any other file is taken for a log."""
+    try:
+        _, row = next(read_rows(file, _is_time, least_columns=3, compact=_compact, row_chars=_START_BYTES))
+    except RowTooLong:  # such as a JSON array, which is not worth reading whole for this
+        with open_bytes(file, MAX_FILE_BYTES) as opened:
+            start = opened.read(_START_BYTES).replace(b"\0", b"")  # which UTF-16 has between its letters
+        return bool(_JSON_KEYS.search(start))
+    if not isinstance(row, dict):
+        return False
+    columns = _lowered(row)
+    has_lengths = any(lengths <= columns.keys() for lengths in _LENGTH_COLUMNS)
+    return isinstance(columns.get("requests"), list) or (has_lengths and "timestamp" in columns)
+
+
+def _is_time(name: str) -> bool:
+    return column_key(name) == "timestamp"
+
+
+def read_trace(path: Path, scale: float, context: int | None, most_requests: int | None = None) -> Trace:
+    """`path` is a file, or a folder of Weka sessions. Reading stops after about `most_requests`."""
     recording = Recording(scale, context)
     reader = _TraceReader(recording)
     notes = []
-    rows = (read_rows(file, lambda name: _column(name) == "timestamp", compact=_compact) for file in files)
+    rows = (read_rows(file, _is_time, compact=_compact) for file in some_trace_files(path))
     for number, (where, row) in enumerate(chain.from_iterable(rows)):
         if most_requests and len(reader.playable) >= most_requests:
             notes.append(
@@ -65,10 +98,7 @@ def read_trace(path: Path, scale: float, context: int | None, most_requests: int
         raise InputError(f"{path} has no request with both input and output tokens")
     arrivals = _in_order(recording, reader.playable)
     recording.origin_s = recording.at_s[arrivals.indexes[0]]
-    if recording.cut:
-        notes.append(
-            f"{recording.cut:,} of the trace's {len(arrivals):,} requests were cut to fit the context."
-        )
+    notes += note_on_cuts(arrivals)
     if empty := len(recording.at_s) - len(arrivals):
         notes.append(f"{empty:,} of the trace's requests have no input or no output, and are left out.")
     recording.block_tokens, about_blocks = reader.block_size.infer()
@@ -84,26 +114,26 @@ def read_trace(path: Path, scale: float, context: int | None, most_requests: int
     )
 
 
+def note_on_cuts(arrivals: Turns) -> list[str]:
+    cut = arrivals.recording.cut
+    return [f"{cut:,} of the trace's {len(arrivals):,} requests were cut to fit the context."] if cut else []
+
+
 def _in_order(recording: Recording, indexes: "array[int]") -> Turns:
     numbers = np.asarray(indexes)
     order = np.argsort(np.asarray(recording.at_s)[numbers], kind="stable")
     return Turns(recording, array("i", numbers[order].tobytes()))
 
 
-@lru_cache(256)
-def _column(name: str) -> str:
-    return name.strip().lower().replace(" ", "").replace("_", "").replace("-", "")
-
-
 def _lowered(row: Any) -> dict[str, Any]:
     if not isinstance(row, dict):
         raise ValueError(f"a row of a {_KINDS} trace was expected")
-    return {_column(key): value for key, value in row.items()}
+    return {column_key(key): value for key, value in row.items()}
 
 
 def _compact(row: dict[str, Any]) -> dict[str, Any]:
     """A session holds millions of block ids, which take six times their text's size as Python's numbers."""
-    return {key: _ids(value) if _column(key) == "hashids" else value for key, value in row.items()}
+    return {key: _ids(value) if column_key(key) == "hashids" else value for key, value in row.items()}
 
 
 def _ids(value: Any) -> str:
@@ -164,7 +194,7 @@ class _TraceReader:
         else:
             self._add_burstgpt(number, row)
         if row:
-            self._unused |= {name: None for name in given if row.get(_column(name)) not in (None, "", [])}
+            self._unused |= {name: None for name in given if row.get(column_key(name)) not in (None, "", [])}
 
     def _add_session(self, number: int, where: str, session: dict[str, Any]) -> None:
         is_global = session.get("hashidscope") == "global"

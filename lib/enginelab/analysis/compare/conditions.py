@@ -7,6 +7,7 @@ from enginelab.analysis.results import Comparison, Results
 from enginelab.common.strict import Role
 from enginelab.store.metrics import slo_text
 from enginelab.study.schema import Study
+from enginelab.study.trace_columns import LOG_KEYS
 
 _ESSENTIAL = ("Hardware", "Model", "Model revision", "Weights", "Engines")
 
@@ -36,7 +37,8 @@ def sessions_of(study: Study) -> object:
 
 def changed_workload(baseline: Results, run: Results) -> list[str]:
     """What shapes the requests, and differs between the runs. Loads and lengths are matched cell by cell."""
-    keys = dict.fromkeys([*Study.keys_with(Role.GENERATED), *Study.keys_with(Role.FILE), "burstiness"])
+    marked = [*Study.keys_with(Role.GENERATED), *Study.keys_with(Role.FILE)]
+    keys = dict.fromkeys([*marked, "burstiness", *LOG_KEYS])
     changed = [key for key in keys if _condition(baseline, key) != _condition(run, key)]
     return changed if sessions_of(baseline.study) == sessions_of(run.study) else [*changed, "sessions"]
 
