@@ -123,12 +123,19 @@ class Results:
         allowed = Study.keys_with(Role.JUDGES)
         for key in keys.keys() - allowed:
             raise InputError(f"rejudge: {unknown('key', key, allowed)}")
-        checked = StudyKeys.parse(keys | {"arms": {}})
+        removed = {"demand": None} if keys.get("demand") == {} else {}
+        checked = StudyKeys.parse(keys | removed | {"arms": {}})
         keys = {key: getattr(checked, key) for key, value in keys.items() if value is not None}
         if checked.baseline and checked.baseline not in self.arms:
             raise InputError(unknown("baseline arm", checked.baseline, self.arms))
         if self.study.kind.searches_load and keys.get("slo") == {}:
             raise InputError(f"{self.study.kind.noun} needs an `slo`")
+        study = self.study.model_copy(update=keys)
+        axes = {point.axis for point in self.points}
+        if study.demand and (obstacle := study.demand.why_not_sizable(study.slo, axes)):
+            raise InputError(
+                obstacle if "demand" in keys else f"{obstacle}; `demand={{}}` removes the demand"
+            )
         return self.derive(replace(self.query, keys={**self.query.keys, **keys}))
 
     def _value_of(self, cell: Cell, column: str) -> object:

@@ -19,6 +19,7 @@ def export(
     table: Annotated[
         Literal[
             "decision",
+            "fleet",
             "requests",
             "cells",
             "verdicts",
@@ -42,6 +43,8 @@ def export(
     stored = load_run(run)
     for sentence in stored.results.left_out:
         print(strip_controls(f"enginelab: {sentence}"), file=sys.stderr)
+    if table == "fleet" and not stored.study.demand:
+        print("enginelab: this run has no `demand`, so its `fleet` table is empty", file=sys.stderr)
     frame = getattr(stored, table)
     sys.stdout.buffer.write((to_csv if file_format == "csv" else to_json)(frame).encode())
 

@@ -11,9 +11,9 @@ from enginelab.report.tables import RunTables
 class Run(RunTables):
     """A stored run, with its `path` and its tables as DataFrames.
 
-    The tables are `decision`, `requests`, `trials`, `cells`, `verdicts`, `checks`, `bottlenecks`, `samples`,
-    `quality`, `capacity`, `tuning` and `candidates`. docs/metrics.md lists their columns. `select` and
-    `rejudge` give a new `Run`, and `write_report` saves one as HTML.
+    The tables are `decision`, `fleet`, `requests`, `trials`, `cells`, `verdicts`, `checks`, `bottlenecks`,
+    `samples`, `quality`, `capacity`, `tuning` and `candidates`. docs/metrics.md lists their columns. `select`
+    and `rejudge` give a new `Run`, and `write_report` saves one as HTML.
     """
 
     def write_report(self, path: str | os.PathLike[str]) -> Path:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import pandas as pd
 
 from enginelab.analysis.arms import ArmRecord
-from enginelab.analysis.decisions import decide
+from enginelab.analysis.decisions import decide, decide_by_speed
 from enginelab.analysis.decisions.decision import Decision, Recommendation
 from enginelab.analysis.decisions.gains import Gain
 from enginelab.analysis.decisions.search import Capacity, SearchRecommendation
@@ -54,17 +54,22 @@ class RunTables:
         return decide(self.results)
 
     @cached_property
+    def by_speed(self) -> Decision[Recommendation]:
+        """The decision without any `demand`, for the views that compare speeds and not costs."""
+        return decide_by_speed(self.results) if self.study.demand else self.decided
+
+    @cached_property
     def answer(self) -> Answer:
         return answer_of(self.results, self.decided)
 
     @property
     def capacities(self) -> list[Capacity]:
-        recommendation = self.decided.recommendation
+        recommendation = self.by_speed.recommendation
         return list(recommendation.capacities) if isinstance(recommendation, SearchRecommendation) else []
 
     @property
     def gains(self) -> list[Gain]:
-        recommendation = self.decided.recommendation
+        recommendation = self.by_speed.recommendation
         return list(recommendation.gains) if isinstance(recommendation, TuningRecommendation) else []
 
     @property
@@ -101,6 +106,11 @@ class RunTables:
     def decision(self) -> pd.DataFrame:
         """One row for each arm, with its status and the reason for it."""
         return conclusions.decision_frame(self.results, self.decided)
+
+    @cached_property
+    def fleet(self) -> pd.DataFrame:
+        """One row for each arm, with the replicas, GPUs and cost that the study's `demand` takes."""
+        return conclusions.fleet_frame(self.results, self.decided)
 
     @cached_property
     def diagnosed(self) -> list[Bottleneck]:
@@ -154,12 +164,13 @@ class RunTables:
         return type(self)(self.results.select(**wanted))
 
     def rejudge(self, **keys: Any) -> Self:
-        """Judge the same measurements by another `slo`, `margin_percent`, `gpu_price_per_hour` or `baseline`.
+        """Judge the same measurements by another `slo`, `demand`, `margin_percent` or `gpu_price_per_hour`.
 
-        What you leave out stays as it is. An `slo` replaces the whole SLO, and `slo={}` removes it.
-        Nothing stored changes.
+        It also takes `baseline`. What you leave out stays as it is. An `slo` or a `demand` replaces the whole
+        of it, and `slo={}` or `demand={}` removes it. Nothing stored changes.
 
         >>> run.rejudge(slo={"ttft_p95_ms": 300}, gpu_price_per_hour=2.5)
+        >>> run.rejudge(demand={"users": 200, "headroom_percent": 20}).fleet
         """
         return type(self)(self.results.rejudge(**keys))
 

@@ -11,5 +11,5 @@ def replicas_needed(load: float, load_per_replica: float) -> int:
     return max(1, math.ceil(round(load / load_per_replica, 6)))
 
 
-def cost_per_month(gpus: int, gpu_price_per_hour: float | None) -> float | None:
-    return gpus * gpu_price_per_hour * HOURS_PER_MONTH if gpu_price_per_hour else None
+def cost_per_month(gpus: float, gpu_price_per_hour: float | None) -> float | None:
+    return gpus * HOURS_PER_MONTH * gpu_price_per_hour if gpu_price_per_hour else None

@@ -39,6 +39,9 @@ class Estimate:
         """Whether a ratio could be almost anything, as it can after two noisy repeats."""
         return self.low < 1 < self.high and self.high > _WIDEST_TELLING_SPAN * self.low
 
+    def divided_by(self, divisor: float) -> Self:
+        return type(self)(self.value / divisor, self.low / divisor, self.high / divisor)
+
     def inverted(self) -> Self:
         return type(self)(1 / self.value, 1 / self.high, 1 / self.low)
 

@@ -37,6 +37,7 @@ class ReportStudy(Strict):
 class ComparisonStudy(ReportStudy):
     runs: Annotated[Paths, Field(min_length=1)]
     slo: Slo | None = None
+    demand: dict[str, Any] | None = None  # `rejudge` checks it, and takes an empty one as none
     margin_percent: Spread | None = None
     gpu_price_per_hour: Amount | None = None
 

@@ -290,6 +290,8 @@ def _check_keys(study: Study) -> None:
         raise ValueError("`burstiness` needs `arrival: gamma`")
     if study.arrival != "poisson" and not study.request_rate:
         raise ValueError("`arrival` needs `request_rate`")
+    if study.demand and (obstacle := study.demand.why_not_sizable(study.slo, [study.axis])):
+        raise ValueError(obstacle)
     _check_lengths(study)
     _check_trace(study)
     for key in study.given():

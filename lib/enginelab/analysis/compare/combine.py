@@ -31,7 +31,7 @@ class _ComparedTuning(TuningLog):
 
 
 def combine(paths: Sequence[Path]) -> Results:
-    """Join runs into one, adding each run's name to its arms. The first SLO among them judges all."""
+    """Join runs into one, adding each run's name to its arms. The first SLO and demand judge all."""
     paths = [path.absolute() for path in paths]
     stored = {label: StoredRun.read(path) for label, path in zip(_labels(paths), paths, strict=True)}
     return _derive(stored, Query())
@@ -56,11 +56,12 @@ def _derive(stored: Mapping[str, StoredRun], query: Query) -> Results:
     first = next(iter(stored))
     slo_owner = next((label for label, study in studies.items() if study.slo), first)
     keys = {"slo": studies[slo_owner].slo, "margin_percent": studies[first].margin_percent}
+    demand = next((study.demand for study in studies.values() if study.demand), None)
     runs = {}
     for label, run in stored.items():
         names = [name for name in run.cells if not query.cells or _labelled(name, label) in query.cells]
         if names:
-            runs[label] = derive(run, Query(frozenset(names), {**keys, **query.keys}))
+            runs[label] = derive(run, Query(frozenset(names), {**keys, "demand": demand, **query.keys}))
 
     arms = {_labelled(name, label): arm for label, run in stored.items() for name, arm in run.arms.items()}
     cells = []
@@ -76,6 +77,8 @@ def _derive(stored: Mapping[str, StoredRun], query: Query) -> Results:
             candidate = tried.candidate.model_copy(update={"arm": _labelled(tried.candidate.arm, label)})
             candidates.append(replace(tried, candidate=candidate))
     parameters = keys | _shared_kind(list(studies.values()))
+    if demand:
+        parameters["demand"] = demand.given()
     manifest = Manifest(origin="combined", title=join(runs), parameters=parameters, arms={}, cells=[])
     manifest.tuning = _tuning_log(runs)
     return Results(

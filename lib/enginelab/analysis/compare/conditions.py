@@ -80,6 +80,7 @@ def _facts(run: Results) -> dict[str, object]:
         "Share of the GPU": _listed(launch.memory.memory_share for launch in launches if launch.memory),
         "Arms": _listed(sorted(run.arms)),
         "SLO": slo_text(study.slo) if study.slo else "none",
+        "Demand": study.demand or "none",
         "Price of a GPU hour": study.gpu_price_per_hour,
         "Users wanted": study.users,
         "Repeats": study.repeats if study.kind.races else run.manifest.repeats,

@@ -1,6 +1,7 @@
 """A run's one `Decision`, which the terminal, the notebooks, the report, `compare` and `deploy` all read.
 
 `study/kinds.py` names a module of this package for each kind of study. It has the two functions of `Rule`.
+A study with a `demand` is decided by `fleet.py`, whatever its kind.
 """
 
 from dataclasses import replace
@@ -22,11 +23,15 @@ class Rule(Protocol):
 
 
 def rule_name(results: Results) -> str:
-    return "smoke" if results.study.smoke else results.study.kind.decision
+    if results.study.smoke:
+        return "smoke"
+    return "fleet" if results.study.demand else results.study.kind.decision
 
 
 def recommend(results: Results, criteria: Criteria) -> Recommendation:
     recommendation = _rule(results).recommend(results, criteria)
+    if results.study.demand:  # its arms lead at different loads, so that rule finds the loops itself
+        return recommendation
     looping = caveats.leaders_that_loop(results, criteria, recommendation)
     return replace(recommendation, looping=looping) if looping else recommendation
 
@@ -34,6 +39,11 @@ def recommend(results: Results, criteria: Criteria) -> Recommendation:
 def decide(results: Results) -> Decision[Recommendation]:
     decision = _rule(results).decide(results, recommend(results, Criteria.of(results)))
     return decision if results.study.smoke else caveats.with_shared_caveats(results, decision)
+
+
+def decide_by_speed(results: Results) -> Decision[Recommendation]:
+    """What the run would decide without its demand."""
+    return decide(replace(results, study=results.study.model_copy(update={"demand": None})))
 
 
 def _rule(results: Results) -> Rule:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from enginelab.analysis.cell import Cell
 from enginelab.analysis.decisions.decision import Decision, Ground, Recommendation, Status
+from enginelab.analysis.decisions.fleet import FleetRecommendation
 from enginelab.analysis.decisions.search import SearchRecommendation
 from enginelab.analysis.results import Results
 from enginelab.analysis.tables.bottlenecks import Bottleneck, bottleneck_of
@@ -21,7 +22,12 @@ def causes_of(results: Results, decision: Decision[Recommendation]) -> Causes | 
     recommendation = decision.recommendation
     if not recommendation.leaders or recommendation.doubts:
         return None
-    if isinstance(recommendation, SearchRecommendation):
+    if isinstance(recommendation, FleetRecommendation):
+        # The others lost on cost, which no bottleneck explains.
+        held = recommendation.leaders[0]
+        missed = recommendation.offer.supplies[held.arm].evidence.missed
+        in_order = [missed or held]
+    elif isinstance(recommendation, SearchRecommendation):
         # What limits an arm shows at the first load that it does not hold.
         cells = [capacity.over or capacity.held for capacity in recommendation.ranked]
         in_order = [cell for cell in cells if cell]

@@ -9,6 +9,7 @@ from enginelab.analysis.checks.setup import check_setup
 from enginelab.analysis.decisions.budget import budget_caveats
 from enginelab.analysis.decisions.criteria import Criteria
 from enginelab.analysis.decisions.decision import Decision, Recommendation
+from enginelab.analysis.decisions.fleet import FleetWithWorseAnswers
 from enginelab.analysis.decisions.search import LoadWithWorseAnswers
 from enginelab.analysis.decisions.tuning import UncheckedTuning
 from enginelab.analysis.decisions.worse_answers import WorseAnswers
@@ -50,6 +51,8 @@ def is_about_a_loser(finding: Finding) -> bool:
     """Whether it concerns an arm with worse answers that would not have won on speed either."""
     if isinstance(finding, WorseAnswers):
         return not (finding.meets_slo_up_to or (finding.is_clear and finding.speedup > 1))
+    if isinstance(finding, FleetWithWorseAnswers):
+        return not finding.is_cheaper
     return isinstance(finding, LoadWithWorseAnswers) and not finding.is_higher
 
 

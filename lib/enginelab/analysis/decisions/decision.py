@@ -6,6 +6,7 @@ from enum import Enum, StrEnum, auto
 from typing import Generic, Self, TypeVar
 
 from enginelab.analysis.cell import Cell
+from enginelab.analysis.decisions.fleet_size import Fleet
 from enginelab.analysis.finding import Finding, Severity
 from enginelab.stats.intervals import Estimate
 from enginelab.study.point import Point
@@ -33,7 +34,7 @@ class Ground(Enum):
     NOT_MEASURED = auto()  # at the load that decides
     SLO_UNKNOWN = auto()  # its records do not show whether it meets the SLO
     NOT_RANKABLE = auto()  # its speed is unknown, or it or its rivals have one repeat
-    SET_ASIDE = auto()  # its tuned or untuned twin stands for it
+    SET_ASIDE = auto()  # a twin stands for it: tuned or untuned, or with other replicas
     UNDECIDED = auto()  # the run places no arm
 
 
@@ -107,6 +108,8 @@ class Decision(Generic[AnyRecommendation]):
     speeds: Mapping[str, Estimate]  # by which the arms are ordered, for those whose speed is valid
     caveats: Sequence[Finding] = ()  # whatever could reverse the decision, the biggest first
     limitations: Sequence[Finding] = ()  # what makes its intervals less sure than they look
+    # For the study's `demand`, of each arm that carried a load. It is empty without a demand.
+    fleets: Mapping[str, Fleet] = field(default_factory=dict)
 
     @property
     def point(self) -> Point | None:

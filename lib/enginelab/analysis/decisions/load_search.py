@@ -6,7 +6,7 @@ from enginelab.analysis.cell import Cell
 from enginelab.analysis.decisions import search
 from enginelab.analysis.decisions.criteria import Criteria
 from enginelab.analysis.decisions.decision import Decision
-from enginelab.analysis.decisions.search import Capacity, SearchRecommendation
+from enginelab.analysis.decisions.search import SearchRecommendation
 from enginelab.analysis.finding import Finding
 from enginelab.analysis.results import Results
 
@@ -31,14 +31,15 @@ def decide(results: Results, recommendation: SearchRecommendation) -> Decision[S
         lightest_tried = (min(capacity.bracket.trials) for capacity in recommendation.ranked)
         return search.decide(results, recommendation, max(lightest_tried, default=1))
     best = recommendation.ranked[0]
-    limits = list(_limits(best, recommendation.leaders[0]))
+    limits = list(limits_of(results, recommendation.leaders[0]))
     return search.decide(results, recommendation, best.bracket.holds, limits)
 
 
-def _limits(best: Capacity, held: Cell) -> Iterator[Finding]:
-    if best.scale.counts_users:
-        if best.bracket.holds >= best.scale.most:
-            yield SearchCapped(best.scale.most)
+def limits_of(results: Results, held: Cell) -> Iterator[Finding]:
+    """What limits the evidence on an arm's highest load."""
+    if held.point.axis != "request_rate":
+        if results.study.kind.searches_load and held.point.level >= results.study.most_users:
+            yield SearchCapped(results.study.most_users)
         return
     sending_s = held.figures["requests"] / len(held.repeats) / held.point.level
     request_s = held.figures["latency_p50_ms"] / 1e3

@@ -162,7 +162,7 @@ def _find_doubts(
         if any(finding.severity is Severity.FAILS for finding in capacity.findings):
             continue
         open_cells = capacity.open_cells
-        if open_cells and _most_load(capacity) >= max(1, best.bracket.low):
+        if open_cells and most_load(capacity) >= max(1, best.bracket.low):
             yield capacity.arm, Standing.with_gaps(open_cells[0], is_ranked=capacity.is_valid)
         elif capacity.is_valid and _is_unfinished(capacity, best) and not capacity.record.failure:
             yield capacity.arm, Standing(Status.UNKNOWN, Ground.UNFINISHED, capacity.held)
@@ -172,7 +172,7 @@ def _find_doubts(
             yield arm, Standing.with_gaps(cells[0], is_ranked=False)
 
 
-def _most_load(capacity: Capacity) -> float:
+def most_load(capacity: Capacity) -> float:
     """The most that the arm may hold, going only by the loads that it surely missed."""
     missed = [
         load

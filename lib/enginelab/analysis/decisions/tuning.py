@@ -46,17 +46,21 @@ def recommend(results: Results, criteria: Criteria) -> TuningRecommendation:
     untuned = criteria.without(gain.tuned_arm for gain in found if gain.tuned_arm)
     has_gain = any(gain.is_gain for gain in found)
     is_contest = has_gain and sum(map(entrants.includes, results.arms)) > 1
-    checked = {score.arm for score in results.quality}
     return TuningRecommendation(
         **vars(sweep.recommend(results, entrants)),
         gains=found,
         untuned_leaders=sweep.recommend(results, untuned).leading_arms if is_contest else [],
-        is_searching=_is_searching(results),
-        unchecked=[gain for gain in found if gain.tuned_arm and gain.tuned_arm not in checked],
+        is_searching=is_searching(results),
+        unchecked=unchecked_gains(results, found),
     )
 
 
-def _is_searching(results: Results) -> bool:
+def unchecked_gains(results: Results, found: Sequence[Gain]) -> list[Gain]:
+    checked = {score.arm for score in results.quality}
+    return [gain for gain in found if gain.tuned_arm and gain.tuned_arm not in checked]
+
+
+def is_searching(results: Results) -> bool:
     """An arm that failed to launch, or whose search failed, waits for nothing."""
     if not results.candidates or any(cell.repeats for cell in results.cells):
         return False
@@ -71,13 +75,14 @@ def decide(results: Results, recommendation: TuningRecommendation) -> Decision[T
         arm: of_entrants.standings.get(arm) or _set_aside(results, arm, recommendation)
         for arm in results.arms
     }
-    caveats = [] if recommendation.is_searching else [*of_entrants.caveats, *_unchecked(recommendation)]
+    unchecked = unchecked_caveats(recommendation.unchecked)
+    caveats = [] if recommendation.is_searching else [*of_entrants.caveats, *unchecked]
     return Decision(recommendation, standings, of_entrants.speeds, caveats, of_entrants.limitations)
 
 
-def _unchecked(recommendation: TuningRecommendation) -> list[Finding]:
-    gained = [gain.arm for gain in recommendation.unchecked if gain.is_gain]
-    return [UncheckedTuning(gained)] if recommendation.unchecked else []
+def unchecked_caveats(unchecked: Sequence[Gain]) -> list[Finding]:
+    gained = [gain.arm for gain in unchecked if gain.is_gain]
+    return [UncheckedTuning(gained)] if unchecked else []
 
 
 def _set_aside(results: Results, arm: str, recommendation: TuningRecommendation) -> Standing:

@@ -7,6 +7,7 @@ from dataclasses import asdict, fields
 import pandas as pd
 
 from enginelab.analysis.decisions.decision import Decision, Recommendation
+from enginelab.analysis.decisions.fleet_size import Fleet
 from enginelab.analysis.decisions.gains import Gain
 from enginelab.analysis.decisions.search import Capacity
 from enginelab.analysis.results import CandidateResult, Results
@@ -32,6 +33,19 @@ _CANDIDATE_COLUMNS = [
     *("arm", "candidate", "settings", "parent", "change", "led_by", "launches"),
     *(THROUGHPUT, "latency_p50_ms", "meets_slo", "over_parent", "outcome", "reason"),
 ]
+_FLEET_TYPES = {
+    "arm": "object",
+    "load_per_replica": "float64",
+    "replicas": "Int64",
+    "gpus": "Int64",
+    "cost_per_month": "float64",
+    "origin": "object",
+    **dict.fromkeys(("replicas_low", "replicas_high", "gpus_low", "gpus_high"), "Int64"),
+    **dict.fromkeys(("cost_per_month_low", "cost_per_month_high"), "float64"),
+    "replicas_run": "Int64",
+    "load": "object",
+    "status": "object",
+}
 _TIMES = ["queue_ms", "prefill_ms", "decode_ms"]
 _GAINS = ["gain", "gain_low", "gain_high"]
 
@@ -42,6 +56,24 @@ def decision_frame(results: Results, decision: Decision[Recommendation]) -> pd.D
         for arm, standing in decision.standings.items()
     ]
     return pd.DataFrame(rows, columns=["arm", "status", "reason"])
+
+
+def fleet_frame(results: Results, decision: Decision[Recommendation]) -> pd.DataFrame:
+    """It has no rows without a demand. An arm that carried no load has nulls."""
+    demand = None if results.study.smoke else results.study.demand
+    rows = [
+        {
+            "arm": arm,
+            "origin": None,
+            "replicas_run": results.arms[arm].replica_count,
+            "load": "users" if demand.counts_users else "request_rate",
+            "status": standing.status.value,
+            **(_fleet_row(decision.fleets[arm]) if arm in decision.fleets else {}),
+        }
+        for arm, standing in decision.standings.items()
+        if demand
+    ]
+    return _with_run(results, frame_of(rows, list(_FLEET_TYPES)).astype(_FLEET_TYPES))
 
 
 def bottlenecks_frame(results: Results, bottlenecks: Sequence[Bottleneck]) -> pd.DataFrame:
@@ -84,6 +116,16 @@ def candidates_frame(results: Results) -> pd.DataFrame:
 def _with_run(results: Results, frame: pd.DataFrame) -> pd.DataFrame:
     runs = {cell.arm: cell.run for cell in results.cells}
     return frame.assign(run=frame["arm"].map(runs)) if results.comparison else frame
+
+
+def _fleet_row(fleet: Fleet) -> Row:
+    most_replicas = fleet.most_replicas if fleet.most_replicas < math.inf else math.nan
+    row: dict[str, object] = {"load_per_replica": fleet.load_per_replica.value, "origin": fleet.origin}
+    for end, replicas in {"": fleet.replicas, "_low": fleet.fewest_replicas, "_high": most_replicas}.items():
+        row[f"replicas{end}"] = replicas
+        row[f"gpus{end}"] = fleet.replica.gpus_of(replicas)
+        row[f"cost_per_month{end}"] = fleet.replica.cost_per_month_of(replicas)
+    return row
 
 
 def _bottleneck_row(bottleneck: Bottleneck) -> Row:

@@ -8,12 +8,14 @@ from typing import Any, Protocol, cast
 from enginelab.analysis.decisions import rule_name
 from enginelab.analysis.decisions.causes import causes_of
 from enginelab.analysis.decisions.decision import Decision, Ground, Recommendation
+from enginelab.analysis.decisions.fleet import FleetRecommendation
 from enginelab.analysis.results import Results
 from enginelab.common.text import join
 from enginelab.quality.score import PASSES, QualityScore
 from enginelab.report.text import doubts
 from enginelab.report.text.causes import cause_sentences
 from enginelab.report.text.caveats import caveat_sentences
+from enginelab.report.text.fleet import priced_sentence
 from enginelab.report.text.limitations import limitations
 from enginelab.report.text.standings import why_not_placed
 from enginelab.report.text.words import all_named, named
@@ -71,6 +73,14 @@ def answer_of(results: Results, decision: Decision[Recommendation]) -> Answer:
 
 
 def headline(results: Results, recommendation: Recommendation) -> str:
+    text = headline_before_cost(results, recommendation)
+    if isinstance(recommendation, FleetRecommendation) and (cost := priced_sentence(recommendation)):
+        return f"{text} {cost}"
+    return text
+
+
+def headline_before_cost(results: Results, recommendation: Recommendation) -> str:
+    """A report's page adds a fleet's cost itself, since the reader sets the price."""
     if recommendation.doubts:
         return doubts.headline(results, recommendation)
     text = _wording(results).headline(results, recommendation)
@@ -90,7 +100,7 @@ def reason(results: Results, decision: Decision[Recommendation], arm: str) -> st
     standing = decision.standings[arm]
     if standing.ground in (Ground.COMPARED, Ground.SET_ASIDE):
         return _wording(results).reason(results, decision, arm)
-    point = None if results.study.kind.searches_load else decision.point
+    point = None if results.study.kind.searches_load or results.study.demand else decision.point
     cause = why_not_placed(results, arm, standing, point)
     if standing.ground is Ground.FLAGGED:
         return f"It is not ranked: {cause}."

@@ -18,6 +18,7 @@ from enginelab.common.groups import group_by
 from enginelab.common.text import count, join, rounded
 from enginelab.report.text.budget import budget_sentence
 from enginelab.report.text.flags import CHECK_WORDS, flag_text, flags_text
+from enginelab.report.text.fleet_details import fleet_sentence
 from enginelab.report.text.quality import how_answers_differ
 from enginelab.report.text.race import race_sentence
 from enginelab.report.text.search import supported
@@ -33,6 +34,7 @@ def caveat_sentences(results: Results, finding: Finding) -> list[str]:
         return list(_left_out(results, finding))
     text = _of_arms(results, finding) or _of_setup(finding) or _of_caches(finding)
     text = text or race_sentence(results, finding) or budget_sentence(results, finding)
+    text = text or fleet_sentence(results, finding)
     if not text:
         raise NotImplementedError(f"no words for {finding!r}")
     return [text]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from enginelab.analysis.cell import Cell
 from enginelab.analysis.results import Results
 from enginelab.analysis.tables.hardware import cost_per_million_tokens, gpus_paid_for
+from enginelab.common.text import rounded
 from enginelab.report.text.words import LATENCY_WORDS, arm_words
 from enginelab.stats.slo import latency_of, percentile_of
 from enginelab.store.metrics import THROUGHPUT
@@ -29,6 +30,10 @@ class Cost(NamedTuple):
     before: str
     per_price: float
     after: str
+
+    def at(self, price: float) -> str:
+        """As `templates/page.js` writes it."""
+        return f"{self.before}{rounded(self.per_price * price)}{self.after}"
 
 
 def cost_of(results: Results, cell: Cell) -> Cost | None:

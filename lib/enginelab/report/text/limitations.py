@@ -21,6 +21,7 @@ def limitations(results: Results, decision: Decision[Recommendation]) -> list[st
     return [
         *_selection(results),
         *_new_slo(results),
+        *_new_demand(results),
         *_new_margin(results),
         *_invalid_cells(results),
         *_lesser_flags(results),
@@ -62,6 +63,11 @@ def _new_slo(results: Results) -> Iterator[str]:
         )
     elif results.manifest.tuning:
         yield "The tuner chose its settings for the study's own SLO."
+
+
+def _new_demand(results: Results) -> Iterator[str]:
+    if results.study.demand and not results.manifest.study.demand and results.study.kind.chooses_trials:
+        yield "The study had no demand, so its repeats may have gone to the fastest arm and not the cheapest."
 
 
 def _new_margin(results: Results) -> Iterator[str]:

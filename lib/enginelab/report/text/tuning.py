@@ -22,6 +22,8 @@ from enginelab.report.text.words import (
 )
 from enginelab.study.vary import in_words
 
+STILL_SEARCHING = "No answer yet: the search has not ended. Run the study again to go on."
+UNCHECKED = "The tuned settings were not checked for answer quality."
 _GROUNDS = {
     GainGround.FASTER: "it is faster in fresh repeats",
     GainGround.MEETS_SLO_ONLY_TUNED: "it meets the latency target only when tuned",
@@ -55,10 +57,10 @@ def question(results: Results, recommendation: TuningRecommendation) -> str:
 
 def headline(results: Results, recommendation: TuningRecommendation) -> str:
     if recommendation.is_searching:
-        return "No answer yet: the search has not ended. Run the study again to go on."
+        return STILL_SEARCHING
     text = sweep.headline(results, recommendation)
     if any(gain.tuned_arm in recommendation.arms for gain in recommendation.unchecked):
-        text += " The tuned settings were not checked for answer quality."
+        text += f" {UNCHECKED}"
     return text
 
 

@@ -56,9 +56,10 @@ def line_looks(run: RunTables) -> dict[str, Look]:
 
 
 def best_first(run: RunTables) -> list[str]:
-    """By status, and then by speed."""
+    """By status, and then by speed, or with a demand by cost."""
     decision = run.decided
-    metric = deciding_metric(decision.point) if decision.point and not run.capacities else THROUGHPUT
+    more_is_better = bool(run.capacities or run.study.demand)
+    metric = deciding_metric(decision.point) if decision.point and not more_is_better else THROUGHPUT
     speeds = {arm: as_speed(speed.value, metric) for arm, speed in decision.speeds.items()}
 
     def place(arm: str) -> tuple[bool, int, float]:

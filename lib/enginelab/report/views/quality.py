@@ -41,7 +41,7 @@ def quality(run: RunTables) -> View:
             "Add `quality: {reference: ARM}` to the study, where ARM is the most exact arm, and run it again."
         )
         return View(markup.note(f"Answer quality was not checked. {how}"), data=run.quality)
-    speeds = {arm: speed.value for arm, speed in run.decided.speeds.items() if not math.isnan(speed.value)}
+    speeds = {arm: speed.value for arm, speed in run.by_speed.speeds.items() if not math.isnan(speed.value)}
     view = View(markup.note(_KEY), data=run.quality.assign(speed=run.quality["arm"].map(speeds)))
     rows = []
     tags = []
@@ -59,7 +59,7 @@ def quality(run: RunTables) -> View:
 def _speed_title(run: RunTables) -> str:
     if run.capacities:
         return "Users supported" if run.study.load_scale.counts_users else "Requests a second supported"
-    point = run.decided.point
+    point = run.by_speed.point
     assert point
     return f"{METRICS[deciding_metric(point)].heading} at {point.load}"
 
@@ -73,7 +73,7 @@ def _draw(view: View, run: RunTables, metric: str, scores: Sequence[QualityScore
     title, ylabel = _TITLES[metric]
     xlabel = _speed_title(run)
     scale = 1 if metric == "kl" else 100
-    speeds = run.decided.speeds
+    speeds = run.by_speed.speeds
     key = Key(legend)
     with view.panel(title, xlabel, ylabel, key, OWN_LIMITS if run.capacities else UNTAGGED) as axes:
         for score in scores:
