@@ -32,6 +32,7 @@ class Recording:
         self._scale = scale
         self._room = max(2, context - MARGIN_TOKENS) if context else 1 << 62
         self._rows, self._inputs, self._outputs, self._parents = (array("i") for _ in range(4))
+        self._sessions = array("i")  # each conversation's first row; a recorded session has only one
         self._hashes: list[bytes | None] = []
         self._blocks: dict[Block, Block] = {}  # one copy of each, since a session repeats its history
 
@@ -42,6 +43,7 @@ class Recording:
         index = len(self.at_s)
         self.at_s.append(at_s)
         self._rows.append(row)
+        self._sessions.append(self._sessions[parent] if parent >= 0 else row)
         self._inputs.append(lengths[0])
         self._outputs.append(lengths[1])
         self._parents.append(parent if parent >= 0 and self._tokens(index) > self._tokens(parent) else -1)
@@ -61,13 +63,7 @@ class Recording:
     def turn(self, index: int) -> Turn:
         tokens, output_tokens = self._lengths(index)
         blocks = (self._blocks.setdefault(block, block) for block in _first(self._all_blocks(index), tokens))
-        return Turn(tuple(blocks), output_tokens, self.think_s(index), self._session_of(index))
-
-    def _session_of(self, index: int) -> int:
-        """The row of the first request that it extends. A recorded session's requests all share one row."""
-        while self._parents[index] >= 0:
-            index = self._parents[index]
-        return self._rows[index]
+        return Turn(tuple(blocks), output_tokens, self.think_s(index), self._sessions[index])
 
     def _hashes_of(self, index: int) -> Hashes:
         return Hashes(*json.loads(stored)) if (stored := self._hashes[index]) else Hashes("[]", 1)
