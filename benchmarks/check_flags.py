@@ -66,7 +66,7 @@ def emitted(engine: str) -> set[str]:
         setup = set_up(study, "a", planning=True)
         assert setup is not None
         files = ModelFiles("/weights", "/draft")
-        plan = command.build(setup, study, files, command.Demand(1024), 8000)
+        plan = command.build(setup, study, files, command.LargestRequest(1024), 8000)
         deployed = replace(plan.config, own_sampling=True, hub_revision="main")
         flags |= {*plan.command.flags, *command.engine_command(setup.engine, setup.arm, deployed).flags}
     rules = ENGINES[engine].deploy

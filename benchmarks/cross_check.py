@@ -39,7 +39,7 @@ def main() -> None:
     setup = set_up(study, "a")
     assert setup is not None
     plan = command.build(
-        setup, study, prepare(setup, {}, lambda _: None).files, command.Demand(512), free_port()
+        setup, study, prepare(setup, {}, lambda _: None).files, command.LargestRequest(512), free_port()
     )
     print(
         "| Client | TTFT p50, ms | Server's | TPOT p50, ms | Server's | Output tokens | Server's |\n"

@@ -29,7 +29,9 @@ def measured(
     study = Study.parse({"arms": {"a": arm}, "concurrency": users, "plan_gpu": "h100-sxm"})
     size_bytes = 8 << 30 if spec.reads_gguf else None
     files = ModelFiles(f"{out}/weights/model", config=CONFIG, dtype="bfloat16", gguf_bytes=size_bytes)
-    plan = command.build(setup := set_up(study, "a", planning=True), study, files, command.Demand(384), 4321)
+    plan = command.build(
+        setup := set_up(study, "a", planning=True), study, files, command.LargestRequest(384), 4321
+    )
     stored = {
         "command": plan.text(),
         "runtime": setup.runtime,

@@ -22,7 +22,7 @@ ARM = {"engine": "sglang", "quantization": "fp8", "kv_dtype": "fp8"}
 def launch(keys, earlier=None):
     study = load_study(None, KEYS | {"arms": {"a": ARM}} | keys)
     setup = replace(set_up(study, "a", planning=True), earlier=earlier)
-    return study, command.build(setup, study, expected_files(setup), command.Demand(131_072), 1)
+    return study, command.build(setup, study, expected_files(setup), command.LargestRequest(131_072), 1)
 
 
 def pool(plan):

@@ -7,7 +7,7 @@ from functools import cached_property
 from enginelab.quality import divergence, needles, tool_calls
 from enginelab.quality.score import CheckResults
 from enginelab.quality.tool_tasks import tool_tasks
-from enginelab.serving.command import Demand
+from enginelab.serving.command import LargestRequest
 from enginelab.store.quality import REFERENCE_TEXT, CheckResult
 from enginelab.store.records import fingerprint
 from enginelab.study.quality import Quality
@@ -112,7 +112,7 @@ def counted_tokens(tokens: int, workload: Workload) -> int:
     return tokens if workload.tokenizer else tokens * 2 // 3
 
 
-def demand(study: Study, workload: Workload) -> Demand:
+def demand(study: Study, workload: Workload) -> LargestRequest:
     """The checks run on the launch that was timed, so that launch must have room for their requests."""
     if not (study.quality and study.quality_checks):
         return workload.demand
@@ -124,4 +124,4 @@ def demand(study: Study, workload: Workload) -> Demand:
         "tool_calls": tool_calls.PROMPT_TOKENS + tool_calls.REPLY_TOKENS,
     }
     most = max(workload.demand.tokens, *(tokens[check] for check in study.quality_checks))
-    return Demand(most, workload.demand.images)
+    return LargestRequest(most, workload.demand.images)

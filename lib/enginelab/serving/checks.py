@@ -93,13 +93,15 @@ def _lacks_on_this_host(setup: Setup) -> Iterator[str]:
     elif missing := [index for index in setup.gpus if index not in present]:
         yield f"there is no GPU {missing[0]}; `gpus` holds indexes, and this machine has {present}"
     offload_gb = setup.arm.kv_offload_gb or 0
+    replicas = setup.arm.replica_count
+    for_each = f" for each of {replicas} replicas" if replicas > 1 else ""
     free_bytes = {"memory": psutil.virtual_memory().available}
     if setup.engine.memory.offloads_to_shm and setup.arm.kv_offload_backend != "lmcache":
         free_bytes["/dev/shm"] = disk.free_bytes(Path("/dev/shm"))
     for place, room_bytes in reversed(free_bytes.items()):
-        if offload_gb * _GIB > room_bytes:
+        if offload_gb * _GIB * replicas > room_bytes:
             free = f"{room_bytes / _GIB:.1f} GiB is free"
-            yield f"`kv_offload_gb: {offload_gb:g}` needs that much {place}, and {free}"
+            yield f"`kv_offload_gb: {offload_gb:g}` needs that much {place}{for_each}, and {free}"
 
 
 def check_runtime(setup: Setup) -> Diagnostics:

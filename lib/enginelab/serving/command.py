@@ -33,7 +33,7 @@ _ADDRESS_FLAGS = {"--host", "--hostname", "--port", "--server-name", "--server-p
 
 
 @dataclass(frozen=True)
-class Demand:
+class LargestRequest:
     """The most that any one request of the study asks."""
 
     tokens: int
@@ -82,7 +82,9 @@ class LaunchPlan:
         return f"{text}\n# then, beside it: {self.command.then(self.url, quote(self.config.weights))}"
 
 
-def build(setup: Setup, study: Study, files: ModelFiles, demand: Demand, host_port: int) -> LaunchPlan:
+def build(
+    setup: Setup, study: Study, files: ModelFiles, demand: LargestRequest, host_port: int
+) -> LaunchPlan:
     config, memory = _server_config(setup, study, files, demand, host_port)
     command = engine_command(setup.engine, setup.arm, config)
     if "tool_calls" in study.quality_checks:
@@ -182,7 +184,7 @@ def state_dir(setup: Setup) -> Path:
 
 
 def _server_config(
-    setup: Setup, study: Study, files: ModelFiles, demand: Demand, host_port: int
+    setup: Setup, study: Study, files: ModelFiles, demand: LargestRequest, host_port: int
 ) -> tuple[ServerConfig, MemoryPlan]:
     arm = setup.arm
     users = most_users(study)

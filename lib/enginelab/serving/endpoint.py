@@ -72,6 +72,11 @@ class Endpoint:
             replica.refused_fields = self.refused_fields
         return replicas or [self]
 
+    @property
+    def keeps_sessions(self) -> bool:
+        """Whether it is a router of ours that sends all of a session's turns to one replica."""
+        return bool(self.replica_urls) and self.study.resolved_arms[self.name].router == "cache_aware"
+
     def url_for(self, api: str) -> str:
         return self.address.url_of(dialect(api, self.study.streaming).path, self.model)
 
@@ -91,12 +96,11 @@ class Endpoint:
         fields = (
             (self.forcing_fields if forced else {}) | dict.fromkeys(self.refused_fields) | self.own_fields
         )
-        keeps_sessions = self.replica_urls and self.study.resolved_arms[self.name].router == "cache_aware"
         return AimedClient(
             self.request_url,
             self.model,
             self.secrets,
-            session_header=router.SESSION_HEADER if keeps_sessions else None,
+            session_header=router.SESSION_HEADER if self.keeps_sessions else None,
             api=self.api,
             streaming=self.study.streaming,
             headers=self.headers,

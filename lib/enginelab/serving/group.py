@@ -43,7 +43,7 @@ def ports_needed(setup: Setup) -> int:
 
 
 def plan_group(
-    setup: Setup, study: Study, model_files: ModelFiles, demand: command.Demand, ports: Sequence[int]
+    setup: Setup, study: Study, model_files: ModelFiles, demand: command.LargestRequest, ports: Sequence[int]
 ) -> GroupPlan:
     """The replicas take the first of the ports, and the router takes the rest."""
     replicas = [
@@ -107,6 +107,10 @@ class ServerGroup:
             return False
         self._at_fault = next((member for member in self._members.values() if not member.is_healthy()), None)
         return self._at_fault is None
+
+    def blame(self, replica: int | None) -> None:
+        """For a fault that only a request shows. None leaves it open which member is at fault."""
+        self._at_fault = None if replica is None else list(self._members.values())[replica]
 
     def explain(self, when: str) -> str:
         """It names the member that has ended or does not answer."""

@@ -38,6 +38,7 @@ _INSTALL_TIMEOUT_S = 1800
 _COMPLETE = ".complete"
 _HOST = "127.0.0.1"
 _NO_PROXY = {"NO_PROXY": _HOST}  # or it would send the replicas' requests to the shell's HTTP_PROXY
+_KEEP_ENVIRONMENT = {"SPT_NOENV": "1"}  # or its new title would erase the mark that `clean` looks for
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def plan_router(
         worker_urls=worker_urls,
         startup_timeout_s=math.ceil(startup_timeout_s),
     )
-    command = HostCommand([str(prefix() / "bin" / program), *arguments], _NO_PROXY)
+    command = HostCommand([str(prefix() / "bin" / program), *arguments], _NO_PROXY, _KEEP_ENVIRONMENT)
     metrics_url = f"http://{_HOST}:{metrics_port}/metrics"
     return RouterPlan(command, f"http://{_HOST}:{port}", metrics_url, tuple(worker_urls))
 

@@ -116,10 +116,16 @@ def set_up(study: Study, name: str, *, planning: bool = False) -> Setup | None:
     setup = Setup(name, arm, engine, runtime, tuple(arm.gpus or ()), arm.image)
     if wants_gpu and runtime != "conda" and not arm.gpus:
         setup = _on_visible_gpus(setup, arm.total_gpus)
-    setup = replace(setup, notes=tuple(setup.core_notes))
+    setup = replace(setup, notes=(*setup.core_notes, *_routing_notes(study, arm)))
     if runtime == "conda" and engine.conda_note:
         return replace(setup, notes=(engine.conda_note, *setup.notes))
     return _with_pinned_image(setup) if pinned else setup
+
+
+def _routing_notes(study: Study, arm: Arm) -> list[str]:
+    if arm.separate_caches == 1 or study.has_sessions or study.trace:
+        return []
+    return ["its requests belong to no session, so `cache_aware` spreads them at random"]
 
 
 def _runtime(study: Study, arm: Arm, engine: Engine) -> str:
@@ -156,12 +162,16 @@ def _on_visible_gpus(setup: Setup, wanted: int) -> Setup:
     return replace(setup, problem=f"{why}, and {allowed}")
 
 
+def gpus_needed(arm: Arm) -> str:
+    return (
+        f"its {arm.replica_count} replicas on {count(arm.layout.gpus, 'GPU')} each need {arm.total_gpus} GPUs"
+    )
+
+
 def _shortage(arm: Arm, usable: int, what_there_is: str) -> str:
-    each = arm.layout.gpus
-    need = f"its {arm.replica_count} replicas on {count(each, 'GPU')} each need {arm.total_gpus} GPUs"
-    remedy = f"lower `replicas` to {usable // each}" if usable >= each else "not even one replica fits"
-    prediction = ", and let `demand` predict a larger fleet from those" if usable >= each else ""
-    return f"{need}, and {what_there_is}; {remedy}{prediction}"
+    fitting = usable // arm.layout.gpus
+    remedy = f"lower `replicas` to {fitting}, and let `demand` predict a larger fleet"
+    return f"{gpus_needed(arm)}, and {what_there_is}; {remedy if fitting else 'not even one replica fits'}"
 
 
 def _with_pinned_image(setup: Setup) -> Setup:
@@ -176,6 +186,6 @@ def _with_pinned_image(setup: Setup) -> Setup:
     # NVIDIA's forward compatibility is for data-centre cards only. Which drivers it admits varies by image.
     if image.compatibility_env is not None and datacenter and int(driver[0].partition(".")[0]) >= 535:
         note = f"{mismatch}, so it tries NVIDIA's compatibility mode"
-        return replace(setup, env=dict(image.compatibility_env), notes=(note,))
+        return replace(setup, env=dict(image.compatibility_env), notes=(note, *setup.notes))
     way_out = f"upgrade the driver, or give this arm an `image` built for CUDA {driver[1]}"
     return replace(setup, problem=setup.problem or f"{mismatch}; {way_out}")

@@ -129,6 +129,11 @@ class Arm(SharedKeys):
         """None if it has no router. A single replica gets one only if the arm names a policy."""
         return self.router or (DEFAULT_POLICY if self.replica_count > 1 else None)
 
+    @property
+    def separate_caches(self) -> int:
+        """Replicas' caches add up only if each session stays on one. Otherwise each holds every session."""
+        return self.replica_count if self.router == "cache_aware" else 1
+
     def changed(self, changes: Changes) -> "Arm":
         """Raises ValueError if the changes make no valid arm."""
         try:

@@ -13,7 +13,7 @@ from enginelab.common.text import join
 from enginelab.load.schedule import arrival_times_s
 from enginelab.load.wire.apis import dialect
 from enginelab.load.wire.dialect import Json, Request
-from enginelab.serving.command import Demand
+from enginelab.serving.command import LargestRequest
 from enginelab.serving.endpoint import api_of
 from enginelab.store.records import Facts, fingerprint
 from enginelab.study.keys import Images
@@ -201,7 +201,7 @@ class Workload:
     def _own_output_tokens(self, own: OwnPrompt) -> int:
         return own.output_tokens or (own.reply and self.count(own.reply)) or OWN_OUTPUT_TOKENS
 
-    def _demand(self) -> Demand:
+    def _demand(self) -> LargestRequest:
         study = self._study
         if self._trace:
             for name, arm in study.resolved_arms.items():
@@ -211,11 +211,11 @@ class Workload:
                         f"more than the context of {arm.context:,} for the arm '{name}'; "
                         "raise it, or choose another `out`"
                     )
-            return Demand(self._trace.longest_tokens + 2)
+            return LargestRequest(self._trace.longest_tokens + 2)
         if study.has_sessions:
-            return Demand(study.context or 0)
+            return LargestRequest(study.context or 0)
         if not self._own:
-            return Demand(study.longest_tokens, self._images)
+            return LargestRequest(study.longest_tokens, self._images)
 
         def tokens(own: OwnPrompt) -> int:
             return self._own_tokens(own) + 1 + (study.longest_tokens or self._own_output_tokens(own))
@@ -233,7 +233,7 @@ class Workload:
                     f"more than the context of {arm.context:,} for the arm '{name}'"
                 )
         # Words undercount, so without a tokenizer leave ample room.
-        return Demand(tokens(longest) * (1 if self.tokenizer else 3), self._images)
+        return LargestRequest(tokens(longest) * (1 if self.tokenizer else 3), self._images)
 
 
 def _opened(messages: tuple[Json, ...], opener: str) -> tuple[Json, ...]:

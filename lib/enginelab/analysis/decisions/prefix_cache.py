@@ -33,23 +33,24 @@ class Remedy:
     value: int | str
 
 
-def _caches_of(arm: ArmRecord) -> int:
-    """Replicas' caches add up only if each session stays on one. Otherwise each must hold every session."""
-    return arm.replica_count if arm.settings.router == "cache_aware" else 1
-
-
 def slots_of(arm: ArmRecord) -> int | None:
     """An engine with slots keeps one session in each, however short the session is."""
-    return arm.latest.sequences * _caches_of(arm) if arm.has_slots and arm.latest.sequences else None
+    return (
+        arm.latest.sequences * arm.settings.separate_caches
+        if arm.has_slots and arm.latest.sequences
+        else None
+    )
 
 
 def cache_size(arm: ArmRecord) -> CacheSize | None:
     if logged := arm.logged("kv_cache_tokens"):
-        return CacheSize(logged * _caches_of(arm), CacheSource.LOGGED)
+        return CacheSize(logged * arm.settings.separate_caches, CacheSource.LOGGED)
     if slots := slots_of(arm):
         return CacheSize(slots * (arm.latest.slot_tokens or 0), CacheSource.SLOTS)
     if arm.deployment and arm.deployment.kv_bytes_per_token:
-        return CacheSize(round(_room_tokens(arm.deployment) * _caches_of(arm)), CacheSource.PREDICTED)
+        return CacheSize(
+            round(_room_tokens(arm.deployment) * arm.settings.separate_caches), CacheSource.PREDICTED
+        )
     return None
 
 
@@ -74,10 +75,12 @@ def remedies(capacity: Capacity, users: int) -> Iterator[Remedy]:
     arm = capacity.record
     needed_tokens = _HEADROOM * over.figures["working_set_tokens"] * users / over.point.users
     size = cache_size(arm)
-    if _caches_of(arm) < arm.replica_count and _would_fit_if_kept_apart(arm, users, needed_tokens):
+    if arm.settings.separate_caches < arm.replica_count and _would_fit_if_kept_apart(
+        arm, users, needed_tokens
+    ):
         yield Remedy("router", "cache_aware")
     if _has_room_for_more_slots(arm, users):
-        yield Remedy("max_sequences", math.ceil(users / _caches_of(arm)))
+        yield Remedy("max_sequences", math.ceil(users / arm.settings.separate_caches))
     if not (arm.deployment and arm.deployment.kv_bytes_per_token and size and size.tokens):
         return
     gain = _gain_of_8_bits(arm.deployment)
@@ -85,7 +88,9 @@ def remedies(capacity: Capacity, users: int) -> Iterator[Remedy]:
     fits_in_8_bits = slots * gain >= users if slots else size.tokens * gain >= needed_tokens
     if arm.deployment.kv_bits > 9 and fits_in_8_bits:
         yield Remedy("kv_dtype", "q8_0" if arm.deployment.gguf else "fp8")
-    host_gb = math.ceil(needed_tokens * arm.deployment.kv_bytes_per_token / _GIB / _caches_of(arm))
+    host_gb = math.ceil(
+        needed_tokens * arm.deployment.kv_bytes_per_token / _GIB / arm.settings.separate_caches
+    )
     if _can_offload(arm, host_gb):
         yield Remedy("kv_offload_gb", host_gb)
 
@@ -109,7 +114,7 @@ def _has_room_for_more_slots(arm: ArmRecord, users: int) -> bool:
         return True
     # Unless the user limited them, the launch already had every slot that fits.
     room = sizing.fit(arm.deployment, arm.latest.slot_tokens or 1).sequences.low
-    return bool(arm.settings.max_sequences) and room * _caches_of(arm) >= users
+    return bool(arm.settings.max_sequences) and room * arm.settings.separate_caches >= users
 
 
 def _gain_of_8_bits(deployment: sizing.Deployment) -> float:

@@ -102,7 +102,7 @@ def _flag_diagnostics(study: Study, setup: Setup, say: Callable[[str], None]) ->
     draft = setup.arm.speculation.model if setup.arm.speculation else None
     files = ModelFiles(str(resources.cache_dir()), draft)
     try:
-        plan = command.build(setup, study, files, command.Demand(study.longest_tokens), 1)
+        plan = command.build(setup, study, files, command.LargestRequest(study.longest_tokens), 1)
         yield from check_flags(setup, plan, say)
     except LaunchError as fault:
         yield Diagnostic("failed", str(fault))

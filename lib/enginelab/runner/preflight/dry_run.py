@@ -20,7 +20,7 @@ from enginelab.runner.strategies.base import Strategy
 from enginelab.serving import checks, command, model_files
 from enginelab.serving.group import plan_group, ports_needed
 from enginelab.serving.runtimes import gpus
-from enginelab.serving.setup import Setup
+from enginelab.serving.setup import Setup, gpus_needed
 from enginelab.store.directory import RunDirectory
 from enginelab.store.location import directory_of
 from enginelab.study.keys import AUTO
@@ -119,6 +119,8 @@ def _launch_notes(
     diagnostics = [*fit_warnings(study, setup, workload), *unsized_slots(setup, plan)]
     warnings = [diagnostic.text for diagnostic in diagnostics]
     notes = [*setup.notes, *plan.command.notes, *_memory_notes(study, setup, plan), *warnings]
+    if setup.gpus and setup.arm.replica_count > 1:
+        notes.insert(0, gpus_needed(setup.arm))
     if study.input_file and not workload.tokenizer:
         notes.append("its lengths are estimates, since the tokenizer is not on this machine yet")
     if _estimates_memory(setup, files):
@@ -154,7 +156,7 @@ def _memory_notes(study: Study, setup: Setup, plan: command.LaunchPlan) -> Itera
     if setup.gpus and (setup.keeps_first_defaults or _keeps_its_pool(study, plan)):
         yield "it keeps the memory settings that its stored trials had"
     if arm.kv_offload_gb and setup.engine.memory.offloads_to_shm and arm.kv_offload_backend != "lmcache":
-        yield f"it needs {arm.kv_offload_gb:g} GiB free in /dev/shm"
+        yield f"it needs {arm.kv_offload_gb * arm.replica_count:g} GiB free in /dev/shm"
     if not deployment:
         return
     cache = "each replica's cache" if setup.model_copies > 1 else "its cache"

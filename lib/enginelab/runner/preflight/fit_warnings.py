@@ -72,8 +72,7 @@ def _too_many_sessions(
     if trace and trace.sessions and request:
         recorded = sizing.SessionSize(trace.longest_tokens, request.tokens, shared_tokens=0)
         sessions = sizing.sessions_that_fit(deployment, recorded)
-    # Unless the router keeps a session on one replica, every replica comes to hold it.
-    caches = setup.model_copies if setup.arm.router == "cache_aware" else setup.layout.data_ranks
+    caches = setup.arm.separate_caches * setup.layout.data_ranks
     wanted = math.ceil((study.users or 1) / caches)
     if sessions and sessions.high < wanted and not setup.arm.kv_offload_gb:
         yield f"by arithmetic its cache holds about {sessions.likely:,} of the {wanted:,} sessions wanted"

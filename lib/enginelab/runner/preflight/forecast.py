@@ -184,7 +184,8 @@ class Forecaster:
         session = self._arithmetic.session
         deployments = {arm: self._arithmetic.deployment_of(arm) for arm in self._study.arms}
         return {
-            arm: sizing.sessions_that_fit(deployment, session).likely * self._arithmetic.replicas_of(arm)
+            arm: sizing.sessions_that_fit(deployment, session).likely
+            * self._study.resolved_arms[arm].separate_caches
             for arm, deployment in deployments.items()
             if deployment and session
         }

@@ -49,10 +49,6 @@ class Arithmetic:
         setup = self.setups.get(arm)
         return len(setup.gpus) if setup else 0
 
-    def replicas_of(self, arm: str) -> int:
-        setup = self.setups.get(arm)
-        return setup.arm.replica_count if setup else 1
-
     def deployment_of(self, arm: str) -> sizing.Deployment | None:
         """Of one replica."""
         if arm not in self._deployments:
@@ -86,18 +82,19 @@ class Arithmetic:
 
     def trial_s(self, arm: str, point: Point) -> float | None:
         if (arm, point) not in self._trials_s:
-            self._trials_s[arm, point] = self._predict_s(
-                self.deployment_of(arm), self.replicas_of(arm), point
-            )
+            self._trials_s[arm, point] = self._predict_s(arm, point)
         return self._trials_s[arm, point]
 
-    def _predict_s(self, deployment: sizing.Deployment | None, replicas: int, point: Point) -> float | None:
+    def _predict_s(self, arm: str, point: Point) -> float | None:
         study = self._study
+        deployment = self.deployment_of(arm)
+        setup = self.setups.get(arm)
+        replicas = setup.arm.replica_count if setup else 1
         requests = study.requests_at(point)
-        users_each = math.ceil(point.users / replicas)
         if study.has_sessions and requests is None:
-            return study.trial_s + users_each * self._history_s(deployment)
-        request_s = _request_s(deployment, point, users_each)
+            histories = math.ceil(point.users / (setup.arm.separate_caches if setup else 1))
+            return study.trial_s + histories * self._history_s(deployment)
+        request_s = _request_s(deployment, point, math.ceil(point.users / replicas))
         drain_s = request_s or 0  # of the last requests
         first_requests = study.first_requests_at(point)
         if first_requests and request_s:

@@ -111,7 +111,9 @@ def _workplace(study: Study, setup: Setup) -> Workplace:
 
 
 def _launch_plan(study: Study, setup: Setup) -> command.LaunchPlan:
-    return command.build(setup, study, expected_files(setup), command.Demand(study.longest_tokens or 1), 0)
+    return command.build(
+        setup, study, expected_files(setup), command.LargestRequest(study.longest_tokens or 1), 0
+    )
 
 
 def _launch_signature(setup: Setup, plan: command.LaunchPlan) -> str:

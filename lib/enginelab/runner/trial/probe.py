@@ -1,6 +1,5 @@
 """A few requests that find what a server honours, before any is measured."""
 
-import asyncio
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -68,41 +67,32 @@ class Probe:
             found.answers = await self._answers()
         return found
 
-    async def run_behind(self, router: Endpoint) -> None:
-        """After `run` on the first replica, give the others their cold start, and try the router."""
-        router.refused_fields = self._endpoint.refused_fields
-        others = (Probe(replica, self._study, self._workload) for replica in router.replicas[1:])
-        await asyncio.gather(*(probe._send_small() for probe in others))
-        record = await Probe(router, self._study, self._workload)._send_small()
-        if not record.ok and self._found.ttft_ms is not None:
-            raise LaunchError(f"the router could not pass on a request that the engine takes: {record.error}")
-
     async def speed(self) -> RequestSpeed:
         """Of a small request. The very first one may have paid for a cold start, so this sends another."""
-        record = await self._send_small()
+        record = await self.send_small()
         return RequestSpeed(record.ttft_ms or record.latency_ms or 0, record.tpot_ms or 0)
 
     async def _send(self, request: Request, *, forced: bool = True, timeout_s: float | None = None) -> Record:
         async with self._endpoint.client(forced=forced, timeout_s=timeout_s) as client:
             return await client.send(request)
 
-    async def _send_small(self) -> Record:
+    async def send_small(self, timeout_s: float | None = None) -> Record:
         number = -random.SystemRandom().randrange(1, 1 << 48)
         request = self._workload.prompts.request(number, 8, 4, salt=number)
-        return await self._send(request, timeout_s=self._first_timeout_s)
+        return await self._send(request, timeout_s=timeout_s or self._first_timeout_s)
 
     async def _settle_fields(self) -> Record:
         """Find the route and the fields with which a request succeeds, and return that request's record."""
-        record = await self._send_small()
+        record = await self.send_small()
         if record.status in _WRONG_ROUTE:
             record = await self._find_route() or record
         if record.status in _REFUSALS:
-            record = await self._send_small()  # once may be chance
+            record = await self.send_small()  # once may be chance
         if record.status and not record.ok:
             record = await self._leave_out_fields(record)
         was_dropped = record.status is None and "cannot connect" not in (record.error or "")
         if was_dropped and not record.timed_out:
-            record = await self._send_small()  # that, too, may be chance
+            record = await self.send_small()  # that, too, may be chance
         if record.status in _HOPELESS or _is_redirect(record) or record.timed_out:
             raise LaunchError(f"{record.error}{await self._advice(record)}")
         return record
@@ -125,7 +115,7 @@ class Probe:
     async def _succeeds_without(self, fields: Sequence[str]) -> Record | None:
         """If it does, every later request leaves them out too."""
         self._endpoint.refused_fields = set(fields)
-        record = await self._send_small()
+        record = await self.send_small()
         if record.ok:
             return record
         self._endpoint.refused_fields = set()
@@ -144,7 +134,7 @@ class Probe:
             if url == usual_url:
                 continue
             endpoint.request_url = url
-            record = await self._send_small()
+            record = await self.send_small()
             if record.status in (200, 400, 422):
                 endpoint.address = address
                 return record

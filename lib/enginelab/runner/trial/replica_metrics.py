@@ -24,11 +24,12 @@ class ReplicaMetrics:
     def read(self, elapsed_s: float) -> dict[str, float]:
         if elapsed_s == 0:
             self._routed_before = requests_routed(self._router)
-        readings = [reader.read(elapsed_s) for reader in self._readers]
-        at_ns = monotonic_ns()
-        for samples, own in zip(self._samples, readings, strict=True):
+        readings = []
+        for reader, samples in zip(self._readers, self._samples, strict=True):
+            own = reader.read(elapsed_s)
+            readings.append(own)
             if own:
-                samples.append({"at_ns": at_ns, **own})
+                samples.append({"at_ns": monotonic_ns(), **own})
         return combined(readings)
 
     def thin_out(self) -> None:

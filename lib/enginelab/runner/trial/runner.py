@@ -33,6 +33,7 @@ from enginelab.workloads.workload import Workload
 
 _WARMUP_USERS = 256
 _WARMUP_TOKENS = 8
+_HISTORIES_AT_ONCE = 2  # on each replica
 _READY_BYTES = 1 << 30  # of requests made before the clock starts; any more are made between sends
 _READY_REQUESTS = 4096
 Load = Callable[[Client], Awaitable[list[Record]]]
@@ -114,8 +115,7 @@ class TrialRunner:
         user_count = self._point.users
         duration_s = self.study.trial_s
         users = self.workload.users(user_count, self.assignment.first_prompt)
-        at_once = min(user_count, 2 * len(self.endpoint.replicas))
-        warmups = asyncio.run(self._warm_up(iter(users.histories()), at_once, self.endpoint))
+        warmups = asyncio.run(self._send_histories(users.histories()))
         rng = random.Random(self.assignment.first_prompt)
         first_think_shares = [rng.random() for _ in range(user_count)]
         turns = [users.turns(user) for user in range(user_count)]
@@ -185,6 +185,14 @@ class TrialRunner:
         going = self._until_halt(requests)
         async with self._client_of(endpoint) as client:
             return await schedule.closed_loop(client, going, users, on_record=self.watchdog.see)
+
+    async def _send_histories(self, histories: list[Request]) -> list[Record]:
+        """In a long run every replica comes to hold every session, unless the router keeps them apart."""
+        replicas = self.endpoint.replicas
+        if self.endpoint.keeps_sessions:
+            return await self._warm_up(iter(histories), _HISTORIES_AT_ONCE * len(replicas), self.endpoint)
+        waves = (self._warm_up(iter(histories), _HISTORIES_AT_ONCE, replica) for replica in replicas)
+        return list(chain.from_iterable(await asyncio.gather(*waves)))
 
     async def _warm_up_replicas(self) -> list[Record]:
         """Each one directly, since a router might pass one over."""

@@ -17,6 +17,7 @@ from enginelab.runner.trial.monitor import Monitor
 from enginelab.runner.trial.probe import Probe
 from enginelab.runner.trial.quality_check import CheckAssignment, run_check
 from enginelab.runner.trial.replica_metrics import ReplicaMetrics
+from enginelab.runner.trial.replica_probe import find_stuck, probe_the_rest
 from enginelab.runner.trial.runner import Measurement, TrialRunner
 from enginelab.runner.trial.stagger import RequestSpeed
 from enginelab.runner.trial.watchdog import ServerWatchdog
@@ -100,8 +101,9 @@ class ArmSession:
             first = endpoint.replicas[0]
             probe = Probe(first, self._study, self._workload)
             found = asyncio.run(probe.run(thorough=self._thorough))
-            if endpoint.replica_urls:
-                asyncio.run(probe.run_behind(endpoint))
+            endpoint.refused_fields = first.refused_fields
+            if endpoint.replica_urls and found.ttft_ms is not None:
+                asyncio.run(probe_the_rest(endpoint, self._workload))
             self.launch.probe = found
         except LaunchError as fault:
             was_ready = self.launch.ready_s is not None
@@ -132,8 +134,10 @@ class ArmSession:
         server = self._server
         if server:
             server.forget_log_tails()
-        watchdog = ServerWatchdog(lambda: server is None or server.is_running, point.users)
         routing = server.plan.router if server else None
+        watchdog = ServerWatchdog(
+            lambda: server is None or server.is_running, point.users, len(endpoint.replicas)
+        )
         replicas = ReplicaMetrics(endpoint.replicas, self._engine, routing) if routing else None
         monitor = Monitor(replicas or MetricsReader(endpoint, self._engine), self._gpus)
         probe = self.launch.probe or ProbeResult()
@@ -148,7 +152,9 @@ class ArmSession:
             arm, self._engine, self.launch.sequences, server.log_facts if server else {}
         )
         meta.gpu_shared = monitor.most_processes > self._own_gpu_processes or bool(self.launch.gpu_in_use)
-        if server and _has_broken_down(server, watchdog, meta.failed):
+        if server and routing and watchdog.cause == "hang":
+            server.blame(asyncio.run(find_stuck(endpoint, self._workload)))
+        if server and (watchdog.cause or not server.is_running or (meta.failed and not server.is_healthy())):
             meta.halted = server.explain(f"at {point}")
             self._fail(meta.halted)
         elif watchdog.cause:
@@ -236,14 +242,6 @@ class ArmSession:
             self._store.write_launch(self.launch.blanked(self._secrets))
         if server and wait and not gpus.wait_until_free(self._gpus, self._idle_bytes):
             self._say(f"{self._arm}: the GPU's memory is still not free, so the next arm may not be ranked")
-
-
-def _has_broken_down(server: ServerGroup, watchdog: ServerWatchdog, failed_requests: int) -> bool:
-    if not server.is_running or (watchdog.cause and not server.plan.router):
-        return True
-    # Even after a hang, asking each replica finds the one to name.
-    is_healthy = server.is_healthy() if failed_requests else True
-    return bool(watchdog.cause) or not is_healthy
 
 
 def _describe_engine(launch: Launch, prepared: Prepared, group: GroupPlan) -> None:

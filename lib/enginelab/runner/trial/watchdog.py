@@ -15,12 +15,13 @@ _LOOK_EVERY_S = 0.25
 class ServerWatchdog:
     """One for all the processes of a load, so that they halt together and for the same evidence."""
 
-    def __init__(self, is_running: Callable[[], bool], users: int) -> None:
+    def __init__(self, is_running: Callable[[], bool], users: int, replicas: int = 1) -> None:
         self._is_running = is_running
         self._users = users
+        self._replicas = replicas
         self._next_look_s = 0.0
         self._owner_pid = os.getpid()
-        self._seen = SharedCounts(["failure", "timeouts_in_a_row", "crash", "hang"])
+        self._seen = SharedCounts(["failure", "timeouts", "crash", "hang"])
 
     @property
     def cause(self) -> HaltCause | None:
@@ -29,13 +30,13 @@ class ServerWatchdog:
         return "hang" if self._seen["hang"] else None
 
     def see(self, record: Record) -> None:
-        if record.ok:
-            self._seen["timeouts_in_a_row"] = 0
-        else:
+        if not record.ok:
             self._seen["failure"] = True
+        elif self._replicas == 1:  # one replica's success says nothing of another
+            self._seen["timeouts"] = 0
         if record.timed_out:
-            self._seen.increment("timeouts_in_a_row")
-        if self._seen["timeouts_in_a_row"] >= max(2, self._users):
+            self._seen.increment("timeouts")
+        if self._seen["timeouts"] >= max(2, self._users):
             self._seen["hang"] = True
         # A forked process has let go of the engine's guard, and would take the engine for dead.
         if os.getpid() == self._owner_pid:

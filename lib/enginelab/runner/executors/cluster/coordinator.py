@@ -161,9 +161,9 @@ class ClusterExecutor:
             if cause := self._recorder.history.failures.get(arm):
                 self._give_up(script, cause)
             elif not could_ever_fit(wanted, slots):
-                self._give_up(
-                    script, f"it needs {count(wanted, 'GPU')} on one worker, and no worker has that many"
-                )
+                most = max(Counter(slot.worker for slot in slots if slot.gpu is not None).values(), default=0)
+                need = f"it needs {count(wanted, 'GPU')} on one worker"
+                self._give_up(script, f"{need}, and no worker has more than {most}")
             elif found := self._placement.find(arm, wanted, slots):
                 self._waiting.remove(script)
                 if script.begin():
