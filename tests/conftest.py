@@ -3,6 +3,7 @@ import json
 import math
 import multiprocessing
 import os
+import shlex
 import uuid
 from contextlib import nullcontext
 from functools import cache, lru_cache, partial
@@ -17,17 +18,19 @@ from huggingface_hub import constants as hub_constants
 
 from enginelab.load import loop_monitor, selftest
 from enginelab.runner import run_state
+from enginelab.serving import router
 from enginelab.serving.runtimes import gpus
 from enginelab.serving.weights import hub
 from enginelab.workloads.prompts import Prompts
 from enginelab.workloads.tokenizer import Tokenizer
 from fake_forks import forking_servers
 from fake_server import Hosted, Hosts, Loop
-from helpers import LLAMA_8B, MODEL
+from helpers import LLAMA_8B, MODEL, fake_engine
 from selection import is_timed, markers_of
 
 LAG_FLAGS = {"late_sends", "buffered_stream", "queue_grows", "rate_not_offered"}
 pytest_plugins = ["pytester", "selection"]
+_ROUTER_PREFIX = router.prefix()
 _remembered_prompts = lru_cache(maxsize=16)(Prompts)
 
 
@@ -191,6 +194,30 @@ def checkpoint(tmp_path, monkeypatch):
     (folder / "config.json").write_text(json.dumps(LLAMA_8B))
     (folder / "model.safetensors").write_bytes(b"not real weights")
     return str(folder)
+
+
+@pytest.fixture
+def fake_router(checkpoint):
+    """It is installed in the cache of `checkpoint`."""
+    program = router.prefix() / "bin" / "vllm-router"
+    program.parent.mkdir(parents=True)
+    program.write_text(f'#!/bin/sh\nexec {shlex.join(fake_engine()["executable"])} "$0" "$@"\n')
+    program.chmod(0o755)
+    (router.prefix() / ".complete").touch()
+
+
+@pytest.fixture
+def real_router(checkpoint):
+    """It is installed once, in the user's own cache, and linked into that of `checkpoint`."""
+    with mock.patch.object(router, "prefix", lambda: _ROUTER_PREFIX):
+        router.install()
+    router.prefix().parent.mkdir(parents=True)
+    router.prefix().symlink_to(_ROUTER_PREFIX)
+
+
+@pytest.fixture(params=["fake_router", pytest.param("real_router", marks=pytest.mark.engine)])
+def each_router(request):
+    request.getfixturevalue(request.param)
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ from unittest import mock
 from aiohttp import web
 
 from fake_program import FORKS_VARIABLE
+from fake_router import FakeRouter
 from fake_server import fake_of
 
 
@@ -54,7 +55,8 @@ def _serve(connection):
         os.dup2(connection.fileno(), descriptor)
     threading.Thread(target=_exit_when_closed, args=[connection.fileno()], daemon=True).start()
     sys.stdout.reconfigure(line_buffering=True)
-    web.run_app(fake_of(options).app(), host="127.0.0.1", port=port, shutdown_timeout=0.05)
+    server = FakeRouter(**options["router"]) if "router" in options else fake_of(options)
+    web.run_app(server.app(), host="127.0.0.1", port=port, shutdown_timeout=0.05)
 
 
 def _reap(*_):

@@ -1,5 +1,7 @@
 """Stands in for an engine's program. The variable FAKE holds the options of its server, as JSON.
 
+Given the router's arguments it stands in for that, with the options in FAKE_ROUTER.
+
 Tests start it some hundred times, so it imports little, and `fake_forks` forks its server.
 """
 
@@ -44,15 +46,21 @@ def serve(options, port):
 
 
 def main():
+    port = int(sys.argv[sys.argv.index("--port") + 1])
+    if "--worker-urls" in sys.argv:
+        serve(
+            {"router": {"arguments": sys.argv[1:], **json.loads(os.environ.get("FAKE_ROUTER", "{}"))}}, port
+        )
     options = json.loads(os.environ.get("FAKE", "{}"))
     print(f"GPU KV cache size: 12,345 tokens; token {os.environ.get('HF_TOKEN')}", flush=True)
-    for word in sys.argv:  # so that its flags can change it
+    gpus = f"GPU {os.environ.get('CUDA_VISIBLE_DEVICES')}"
+    for word in [*sys.argv, gpus]:  # so that its flags can change it, and one replica can differ
         options |= options.get("with", {}).get(word, {})
     options.pop("with", None)
     misbehave(options)
     if options.get("die_after") == -1:
         sys.exit(options["last_words"])
-    serve(options, int(sys.argv[sys.argv.index("--port") + 1]))
+    serve(options, port)
 
 
 if __name__ == "__main__" and "--port" in sys.argv:
