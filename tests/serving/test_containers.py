@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from compose_tool import compose
+from enginelab import show
 from enginelab.common import resources, web
 from enginelab.engines import ENGINES
 from enginelab.serving.runtimes import conda
@@ -199,3 +200,14 @@ def test_a_missing_image_or_flag_skips_its_arm_before_any_launch(podman, out):
     run = measure(study(out, arms, model=MODEL))
     assert "there is no image" in cell(run, "absent")["error"]
     assert "has no --cuda-graphs" in cell(run, "other")["error"]
+
+
+def test_replicas_in_containers_stand_behind_the_router_and_are_all_removed(podman, out):
+    parameters = in_container(out, "podman", concurrency=2, output_tokens=4, requests=4)
+    parameters["arms"]["a"]["replicas"] = 2
+    run = measure(parameters)
+    shares = show.replicas(run).data
+    assert list(shares["requests"]) == [2, 2]
+    assert shares["output_tokens"].min() >= 4  # by each one's own count, which may lack its last reply
+    assert run.arms["a"].latest.script.count("podman run ") == 2
+    assert not containers()

@@ -142,8 +142,11 @@ def _of_load(finding: Finding) -> str | None:
         case load.QueueGrows():
             return "requests arrived faster than they were served, so a longer trial would show longer waits"
         case replicas.UnevenLoad(requests):
-            busiest = f"one got {max(requests) / sum(requests):.0%} of a trial's {sum(requests):,} requests"
-            return f"its replicas' load was uneven: {busiest}, where an even share is {1 / len(requests):.0%}"
+            total = sum(requests)
+            return (
+                f"its replicas' load was uneven: one got {max(requests) / total:.0%} of a trial's {total:,} "
+                f"requests and another {min(requests) / total:.0%}, where {1 / len(requests):.0%} is even"
+            )
         case replicas.UnevenQueues(in_flight):
             return (
                 f"its replicas' queues were uneven: in one trial the busiest held {max(in_flight):,.1f} "
