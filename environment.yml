@@ -45,7 +45,7 @@ dependencies:
   - types-pyyaml>=6
   - uvloop>=0.21
   - yarl>=1.17
-  - pip
+  - pip>=22.3
   - pip:
       - import-linter>=2.6
       - playwright>=1.50

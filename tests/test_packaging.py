@@ -28,7 +28,7 @@ WANTED = [
 def test_environment_yml_is_in_step():
     *listed, from_pip = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
     listed += [each for each in from_pip["pip"] if each != "-e ."]
-    expected = [*WANTED, Requirement("pip"), Requirement("python" + PROJECT["requires-python"])]
+    expected = [*WANTED, Requirement("python" + PROJECT["requires-python"])]
     assert {(canonicalize_name(each.name), each.specifier) for each in map(Requirement, listed)} == {
         (canonicalize_name(each.name), each.specifier) for each in expected
     }
