@@ -77,3 +77,15 @@ def test_more_recorded_sessions_than_fit(shared_data):
     keys["trace"] = str(min(shared_data.glob("traces/weka-*.json")))
     assert "of the 100 sessions wanted" in dry_run(keys | {"users": 100})
     assert "sessions wanted" not in dry_run(keys | {"users": 2})
+
+
+def test_replicas_divide_the_requests_that_must_fit():
+    load = ROOMY | {"input_tokens": 8000, "concurrency": 80}
+    assert "will wait" in dry_run(load)
+    assert "will wait" not in dry_run(load, replicas=2)
+
+
+def test_replicas_divide_the_sessions_only_if_the_router_keeps_them_apart():
+    agents = ROOMY | SLO | {"notebook": "capacity", "context": "128k", "users": 20}
+    assert "of the 20 sessions wanted" in dry_run(agents, replicas=8)
+    assert "sessions wanted" not in dry_run(agents, replicas=8, router="cache_aware")

@@ -19,6 +19,7 @@ from enginelab.runner.preflight.validation import strategy_for
 from enginelab.runner.progress import Progress
 from enginelab.runner.run_state import RunState
 from enginelab.runner.strategies.times import MeasuredTimes
+from enginelab.serving.setup import set_up
 from enginelab.store.location import directory_of
 from enginelab.study.files import load_study
 from enginelab.study.point import Point
@@ -152,3 +153,15 @@ def test_the_dry_run_and_the_notice_both_go_by_the_stored_trials(serve, out):
 def test_a_bundled_run_predicts_its_own_study_and_no_other(name, out):
     assert "Predicted from the bundled run" in describe(load_study(name, {"out": str(out)}))
     assert "the bundled run" not in describe(load_study(name, {"out": str(out), "model": "a/b"}))
+
+
+@pytest.mark.usefixtures("no_gpu", "offline")
+def test_four_replicas_are_predicted_to_take_as_long_as_one_with_a_quarter_of_the_load():
+    def trial_s(replicas, users):
+        keys = {"model": "meta-llama/Llama-3.1-8B-Instruct", "plan_gpu": "h100-sxm", "runtime": "docker"}
+        arms = {"a": {"engine": "vllm", "replicas": replicas}}
+        study = Study.parse(keys | {"arms": arms, "concurrency": users, "requests": 4 * users})
+        return Arithmetic(study, {"a": set_up(study, "a", planning=True)}).trial_s("a", study.points[0])
+
+    assert trial_s(4, 256) == pytest.approx(trial_s(1, 64))
+    assert trial_s(4, 256) < trial_s(1, 256)

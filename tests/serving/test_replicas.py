@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import time
+from itertools import islice
 
 import psutil
 import pytest
@@ -18,6 +19,9 @@ from enginelab.store.allowlist import Hider
 from enginelab.store.directory import RunDirectory
 from enginelab.store.scrub import scrubbed_copy
 from enginelab.study.schema import Study
+from enginelab.workloads.prompts import Prompts
+from enginelab.workloads.traces import read_trace
+from enginelab.workloads.users import replayed
 from helpers import (
     ENGINELAB,
     cell,
@@ -295,3 +299,27 @@ def test_full_slots_are_those_of_one_replica(checkpoint, out):
     assert row["bottleneck"] == "slots"
     assert "each of its 2 replicas" in row["evidence"]
     assert 6 <= row["remedy"]["max_sequences"] < 12
+
+
+def test_a_recorded_conversation_keeps_its_name_and_no_other_has_it(tmp_path, tokenizer):
+    turns = [("x", 10), ("y", 10), ("x", 30), ("", 10), ("x", 20), ("", 10)]
+    rows = [f"{at_s},{tokens},5,{name}" for at_s, (name, tokens) in enumerate(turns)]
+    file = tmp_path / "trace.csv"
+    file.write_text("\n".join(["Timestamp,Request tokens,Response tokens,Session ID", *rows]))
+    requests = islice(replayed(read_trace(file, 1, None), Prompts(tokenizer, 1), 0), len(turns))
+    names = [request.session for request in requests]
+    assert [names.index(name) for name in names] == [0, 1, 0, 3, 0, 5]
+
+
+@pytest.mark.usefixtures("fake_router", "no_gpu")
+def test_a_search_finds_that_two_replicas_hold_twice_the_users(checkpoint, out):
+    arm = replicated(at_once=1, gap_s=0.03)
+    keys = {
+        "concurrency": "auto",
+        "max_users": 4,
+        "slo": {"ttft_p95_ms": 150},
+        "relaunch": False,
+        "requests": 4,
+    }
+    run = measure(study(out, {"a": arm}, model=checkpoint, **keys))
+    assert list(run.capacity["highest_passing"]) == [2]
