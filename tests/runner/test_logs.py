@@ -1,6 +1,7 @@
 """A run replays a gateway's log, and shows none of its text."""
 
 import json
+import math
 
 import pytest
 
@@ -64,3 +65,11 @@ def test_another_part_of_a_log_is_another_workload(serve, tmp_path, log):
     arms = {"a": serve()}
     runs = [measure(study(tmp_path / str(peak), arms, **keys | {"trace_peak": peak})) for peak in (2, 40)]
     assert changed_workload(*(run.results for run in runs)) == ["trace_peak"]
+
+
+def test_a_log_with_its_demand_gives_a_fleet(serve, out, log):
+    keys = log | {"trace_peak": None, "request_rate": "auto", "requests": 2, "slo": {"ttft_p95_ms": 60_000}}
+    run = measure(study(out, {"a": serve()}, **keys, demand={"request_rate": 3000}))
+    (fleet,) = run.fleet.itertuples()
+    assert fleet.replicas == math.ceil(3000 / fleet.load_per_replica)
+    assert {20, 21} != set(run.requests["input_tokens"]) <= set(range(20, 28))  # not merely its first calls

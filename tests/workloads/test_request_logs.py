@@ -6,7 +6,6 @@ import random
 import re
 from datetime import UTC, datetime, timedelta, timezone
 from importlib import import_module
-from itertools import islice
 from pathlib import Path
 from statistics import fmean
 
@@ -16,10 +15,12 @@ import pytest
 import yaml
 
 from enginelab import InputError
+from enginelab.study.point import Point
 from enginelab.study.schema import Study
 from enginelab.workloads import request_log, traces
 from enginelab.workloads.sources import Sources, at_recorded_speed
 from enginelab.workloads.users import replay_times_s
+from enginelab.workloads.workload import Workload
 
 LOGS = Path(__file__).parents[1] / "data" / "logs"
 START_S = 1_796_115_600
@@ -46,9 +47,8 @@ def played(trace):
 
 
 def demand_of(file):
-    return Study.parse(
-        study_of(file).parameters() | yaml.safe_load(re.search("`(demand: .*?)`", said(file))[1])
-    ).demand
+    pasted = yaml.safe_load(re.search("`(demand: .*?)`", said(file))[1])
+    return study_of(file, **SEARCH, **pasted).demand
 
 
 def call(after_s, tokens=10, **fields):
@@ -280,13 +280,17 @@ def test_the_busiest_period_is_replayed_at_its_own_speed(write):
 def test_a_searchs_short_trials_are_like_the_whole_log(write):
     night = [call(n * 600, 10) for n in range(50)]
     day = [call(30_000 + n / 2, 100 + n) for n in range(950)]
-    trace = read(write(night + day), **SEARCH)
-    tokens = [turn.tokens for turn in trace.arrivals]
+    study = study_of(write(night + day), **SEARCH)
+    workload = Workload(study, 1, None, Sources.read(study))
+    tokens = [turn.tokens for turn in workload.sources.trace.arrivals]
     assert sorted(tokens) == [row["prompt_tokens"] for row in night + day]
     for requests in (20, 60, 300):
         assert fmean(tokens[:requests]) == pytest.approx(fmean(tokens), rel=0.1)
-    half_way_s = next(islice(replay_times_s(trace, 10, 300), 150, None))
-    assert half_way_s == pytest.approx(15, rel=0.2)
+    first, second = (
+        list(workload.times_s(Point("request_rate", 10, None, None), repeat)) for repeat in (0, 1)
+    )
+    assert first != second
+    assert (len(first), first[150], first[-1]) == (300, pytest.approx(15, rel=0.2), 29.9)
 
 
 def test_a_log_past_a_limit_is_refused(write, monkeypatch, tmp_path):

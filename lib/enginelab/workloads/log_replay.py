@@ -24,9 +24,9 @@ def trace_of(log: RequestLog, study: Study, context: int | None) -> Trace:
         calls = period.of(calls)
         notes.append(f"`trace_peak` keeps only the {described(log, period)}. {lengths(calls)}")
 
-    if study.kind.searches_load and not study.trace_peak:
-        calls = _at_random_times(calls)
-    elif log.tick_s:
+    # A night's lull, squeezed into a search's trial with the day's requests, would make those one burst.
+    keeps_times = bool(study.trace_peak) or not study.kind.searches_load
+    if keeps_times and log.tick_s:
         calls = _spread_over(calls, log.tick_s)
         tick = TICKS_S[log.tick_s]
         notes.append(f"The log's times are whole {tick}s, so a request gets a random moment in its {tick}.")
@@ -39,8 +39,15 @@ def trace_of(log: RequestLog, study: Study, context: int | None) -> Trace:
         notes.append(f"The log's figures are as recorded, before `sessions.scale` multiplies by {scale:g}.")
     arrivals = _recorded(calls, Recording(scale, context))
     notes += note_on_cuts(arrivals)
-    longest_tokens = arrivals.recording.longest_tokens
-    return Trace([], arrivals, longest_tokens, notes, has_separate_sessions=False, unusual_block_tokens=None)
+    return Trace(
+        [],
+        arrivals,
+        arrivals.recording.longest_tokens,
+        notes,
+        has_separate_sessions=False,
+        unusual_block_tokens=None,
+        keeps_times=keeps_times,
+    )
 
 
 def _how_played(study: Study) -> str:
@@ -57,12 +64,6 @@ def _spread_over(calls: Calls, tick_s: int) -> Calls:
     """A clock that is too coarse for the traffic would make bursts that never happened."""
     moments_s = np.random.default_rng(0).uniform(0, tick_s, len(calls))
     return replace(calls, at_s=np.sort(calls.at_s + moments_s))
-
-
-def _at_random_times(calls: Calls) -> Calls:
-    """A night's lull, squeezed into a trial with the day's requests, would make those one burst."""
-    gaps_s = np.random.default_rng(0).exponential(size=len(calls))
-    return replace(calls, at_s=np.cumsum(gaps_s))
 
 
 def _evenly_mixed(calls: Calls) -> Calls:

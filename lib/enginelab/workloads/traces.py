@@ -42,6 +42,7 @@ class Trace:
     notes: list[str]
     has_separate_sessions: bool  # it has sessions, and they share no block
     unusual_block_tokens: int | None  # where its blocks are not of its format's usual size
+    keeps_times: bool = True  # otherwise each trial has Poisson arrivals of its own
 
 
 def trace_files(path: Path) -> list[Path]:

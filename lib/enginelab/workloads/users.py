@@ -101,3 +101,11 @@ def replay_times_s(trace: Trace, rate: float, requests: int) -> Iterator[float]:
 
     stretch = (requests - 1) / rate / recorded_s(requests - 1)
     return (stretch * recorded_s(number) for number in range(requests))
+
+
+def poisson_times_s(rate: float, requests: int, seed: str) -> Iterator[float]:
+    """With exactly the mean rate, like a replay. Between its ends, a Poisson process is uniform."""
+    rng = random.Random(seed)
+    end_s = (requests - 1) / rate
+    between_s = sorted(rng.uniform(0, end_s) for _ in range(requests - 2))
+    return islice([0.0, *between_s, end_s], requests)

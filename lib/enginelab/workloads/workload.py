@@ -26,7 +26,7 @@ from enginelab.workloads.input_file import OwnPrompt
 from enginelab.workloads.prompts import Prompts, draw_length
 from enginelab.workloads.sources import Sources
 from enginelab.workloads.tokenizer import Tokenizer
-from enginelab.workloads.users import Users, replay_times_s, replayed
+from enginelab.workloads.users import Users, poisson_times_s, replay_times_s, replayed
 
 BLOCK_SIZE = "the trace's block size"
 _THROWAWAY_TOKENS = 16  # where a trace gives the real lengths
@@ -109,12 +109,13 @@ class Workload:
 
     def times_s(self, point: Point, repeat: int) -> Iterator[float]:
         """The times at which an open loop sends its requests."""
-        if self._trace:
-            requests = self._study.requests_at(point) or math.ceil(point.level * self._study.trial_s)
+        seed = f"{self.seed}/{point.key}/{repeat}"
+        if not self._trace:
+            return arrival_times_s(point.level, self._study.arrival, self._study.burstiness, seed)
+        requests = self._study.requests_at(point) or math.ceil(point.level * self._study.trial_s)
+        if self._trace.keeps_times:
             return replay_times_s(self._trace, point.level, requests)
-        return arrival_times_s(
-            point.level, self._study.arrival, self._study.burstiness, f"{self.seed}/{point.key}/{repeat}"
-        )
+        return poisson_times_s(point.level, requests, seed)
 
     def users(self, number: int, start: int) -> Users:
         context = self._study.context or self.demand.tokens
