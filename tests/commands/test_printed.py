@@ -30,6 +30,7 @@ READERS_STUDY = "{model: Qwen/Qwen2.5-7B-Instruct, runtime: docker, arms: {prod:
 READERS_FILES = {
     "input.jsonl": '{"text": "Hello"}\n',
     "mine.csv": "metric,value,engine\noutput_tokens_per_s,4000,vllm\n",
+    "spend.csv": "startTime,prompt_tokens,completion_tokens\n1796115600,500,100\n",
 }
 
 
