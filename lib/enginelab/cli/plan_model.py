@@ -10,7 +10,7 @@ from enginelab.engines.base import Engine
 from enginelab.engines.settings import LaunchSettings
 from enginelab.serving.memory_plan import Need, plan_memory
 from enginelab.serving.weights.config import ModelConfig
-from enginelab.sizing.fleet_plan import MOST_RUNNING, USUAL_TP, FleetPlan, Server
+from enginelab.sizing.fleet_plan import MOST_RUNNING, USUAL_TP, FleetPlan, PlannedReplica
 from enginelab.sizing.plan import Plan
 from enginelab.study.session_sizes import typical_session
 from enginelab.study.sessions import Sessions
@@ -45,10 +45,10 @@ class PlannedModel:
         servers = [self._server(tp, need) for tp in sorted({*allowed, own_tp or 1})]
         return FleetPlan(flags.target(*lengths), servers, self.context)
 
-    def _server(self, tp: int, need: Need) -> Server:
+    def _server(self, tp: int, need: Need) -> PlannedReplica:
         deployment = self._deploy(tp, self.kv_dtype or self.engine.memory.default_kv_dtype)
         memory = plan_memory(self.engine, LaunchSettings(), deployment, need)
-        return Server(memory.deployment or deployment, memory.sequences)
+        return PlannedReplica(memory.deployment or deployment, memory.sequences)
 
     def _deploy(self, tp: int, kv_dtype: str | None = None) -> sizing.Deployment:
         return sizing.deploy(

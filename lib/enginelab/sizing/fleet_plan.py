@@ -27,7 +27,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Server:
+class PlannedReplica:
     """One replica, as its engine would be started."""
 
     deployment: Deployment
@@ -80,7 +80,7 @@ class PlannedFleet:
 @dataclass(frozen=True)
 class FleetPlan:
     target: Target
-    servers: Sequence[Server]  # one for each tp that the model allows, the smallest first
+    servers: Sequence[PlannedReplica]  # one for each tp that the model allows, the smallest first
     context: int
 
     @cached_property
@@ -104,7 +104,7 @@ class FleetPlan:
         return self.cheapest.tp if self.cheapest else self.servers[-1].deployment.tp
 
 
-def _plan_fleet(target: Target, server: Server) -> PlannedFleet:
+def _plan_fleet(target: Target, server: PlannedReplica) -> PlannedFleet:
     deployment = server.deployment
     full_load = Load(server.max_sequences, target.input_tokens, target.output_tokens)
     replica = Replica(deployment, full_load)
