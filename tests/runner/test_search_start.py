@@ -87,6 +87,8 @@ def test_arithmetic_predicts_less_load_for_a_stricter_slo(checkpoint):
 
     assert 1 == predicted(1)["a"] < predicted(10)["a"] < predicted(15)["a"] < predicted(1000)["a"] == 256
     assert predicted(10, users=4) == {}
+    steps = [predicted(tpot_ms, concurrency=None, request_rate="auto")["a"] for tpot_ms in (1, 10, 15)]
+    assert 1 == steps[0] < steps[1] < steps[2]
 
 
 def test_a_run_has_no_row_for_a_load_that_its_search_skipped(serve, out):

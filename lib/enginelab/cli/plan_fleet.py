@@ -10,9 +10,8 @@ from enginelab.cli.slo_flag import slo_limits
 from enginelab.common.errors import InputError
 from enginelab.common.strict import Strict
 from enginelab.common.values import Amount
-from enginelab.sizing.arrivals import LatencyLimit
 from enginelab.sizing.fleet_plan import Target
-from enginelab.stats.slo import latency_of, percentile_of
+from enginelab.stats.slo import latency_limits
 from enginelab.study.demand import Demand
 from enginelab.study.keys import Slo
 
@@ -23,7 +22,7 @@ class FleetFlags(Strict):
     gpu_price_per_hour: Annotated[Amount, Field(le=1e9)] | None
 
     def target(self, input_tokens: int, output_tokens: int) -> Target:
-        limits = [LatencyLimit(latency_of(key), percentile_of(key), ms) for key, ms in self.slo.items()]
+        limits = latency_limits(self.slo)
         return Target(self.demand.with_headroom, input_tokens, output_tokens, limits, self.gpu_price_per_hour)
 
 

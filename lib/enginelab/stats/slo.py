@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from enginelab.load.record import Record
+from enginelab.sizing.arrivals import LatencyLimit
 from enginelab.stats.figures import Figures
 from enginelab.stats.requests import Floats, Marks, Requests
 from enginelab.study.keys import LATENCIES, PERCENTILES, SLO_KEYS
@@ -27,6 +28,11 @@ def latency_of(key: str) -> str:
 
 def percentile_of(key: str) -> int:
     return int(key.split("_")[1].removeprefix("p"))
+
+
+def latency_limits(limits: Limits) -> list[LatencyLimit]:
+    """In the form that the sizing arithmetic takes."""
+    return [LatencyLimit(latency_of(key), percentile_of(key), limit_ms) for key, limit_ms in limits.items()]
 
 
 def is_within(limits: Limits, percentiles: Percentiles) -> bool:

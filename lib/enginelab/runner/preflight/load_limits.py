@@ -5,12 +5,12 @@ from bisect import bisect_left
 from enginelab import sizing
 from enginelab.runner.preflight.time_sources import Arithmetic
 from enginelab.runner.preflight.typical_request import TypicalRequest, typical_request
-from enginelab.stats.slo import Limits, latency_of
+from enginelab.serving.fitting import most_users
+from enginelab.sizing.arrivals import Replica
+from enginelab.sizing.fleet_plan import MOST_RUNNING
+from enginelab.stats.slo import Limits, latency_limits, latency_of
 from enginelab.study.schema import Study
 from enginelab.workloads.workload import Workload
-
-_USERS_AT_A_RATE = 256  # more in flight add little throughput
-_BUSY_SHARE = 0.8  # random arrivals queue up before a server is fully busy
 
 
 def predicted_limits(study: Study, workload: Workload | None, arithmetic: Arithmetic) -> dict[str, int]:
@@ -26,19 +26,22 @@ def predicted_limits(study: Study, workload: Workload | None, arithmetic: Arithm
 
 def _limit(study: Study, arm: str, deployment: sizing.Deployment, request: TypicalRequest) -> int:
     scale = study.load_scale
-    replicas = study.resolved_arms[arm].replica_count
-
-    def predict(users: int) -> sizing.Prediction:
-        return sizing.predict(deployment, sizing.Load(users, request.input_tokens, request.output_tokens))
-
-    most_users = scale.most if scale.counts_users else _USERS_AT_A_RATE
-    most_users = min(most_users, study.resolved_arms[arm].max_sequences or most_users)
-    loads = range(1, most_users + 1)
-    users = max(1, bisect_left(loads, True, key=lambda users: _misses(predict(users), request, study.slo)))
+    settings = study.resolved_arms[arm]
+    running = settings.max_sequences or most_users(study)
     if scale.counts_users:
-        return min(users * replicas, scale.most)
-    rate = _BUSY_SHARE * replicas * users / predict(users).request_s.likely  # Little's law
-    return min(max(1, scale.steps(rate)), scale.most)
+        load = _most_users(deployment, request, study.slo, min(running, scale.most))
+    else:
+        full_load = sizing.Load(min(running, MOST_RUNNING), request.input_tokens, request.output_tokens)
+        load = Replica(deployment, full_load).highest_rate(latency_limits(study.slo))
+    return min(max(1, scale.steps(settings.replica_count * load)), scale.most)
+
+
+def _most_users(deployment: sizing.Deployment, request: TypicalRequest, limits: Limits, most: int) -> float:
+    def misses(users: int) -> bool:
+        load = sizing.Load(users, request.input_tokens, request.output_tokens)
+        return _misses(sizing.predict(deployment, load), request, limits)
+
+    return max(1, bisect_left(range(1, most + 1), True, key=misses))
 
 
 def _misses(prediction: sizing.Prediction, request: TypicalRequest, limits: Limits) -> bool:
