@@ -28,7 +28,9 @@ _SETTINGS: dict[str, Callable[[Any], str]] = {
     "kv_dtype": lambda value: f"its cache in {value}",
     "kv_offload_gb": lambda value: f"a {value:g} GB cache in host memory",
     "speculation": lambda _: "speculative decoding",
+    "replicas": lambda value: count(value, "replica"),
     "tp": lambda value: count(value, "GPU"),
+    "router": lambda value: f"{value} routing",
 }
 
 
@@ -68,8 +70,10 @@ def _extras(settings: Arm, every_arm: Iterable[Arm]) -> str:
     differing = [
         key for key in _SETTINGS if any(getattr(arm, key) != getattr(settings, key) for arm in siblings)
     ]
-    extras = [_SETTINGS[key](getattr(settings, key)) for key in differing if getattr(settings, key)]
-    return f" with {join(extras or ['no extras'])}" if differing else ""
+    extras = {key: _SETTINGS[key](getattr(settings, key)) for key in differing if getattr(settings, key)}
+    if "tp" in extras and settings.replica_count > 1:
+        extras["tp"] += " for each replica"
+    return f" with {join(list(extras.values()) or ['no extras'])}" if differing else ""
 
 
 def arms_words(results: Results, names: Iterable[str]) -> str:
