@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from enginelab import InputError, load_run, show
+from enginelab.report.text.words import arm_words
 from enginelab.serving import router
 from enginelab.serving.runtimes import cores
 from enginelab.serving.setup import set_up
@@ -210,14 +211,16 @@ def test_the_real_router_keeps_token_counts_and_times(checkpoint, out, api, poli
     assert show.replicas(run).data["requests"].min() >= 4  # requests outside a session are spread too
 
 
-@pytest.mark.usefixtures("nvml")
+@pytest.mark.usefixtures("nvml", "blank_figures")
 def test_too_few_gpus_are_said_before_anything_starts(checkpoint, out, tmp_path):
-    file = saved(study(out, {"a": replicated(3) | {"tp": 2}}, model=checkpoint), tmp_path)
+    arms = {"a": replicated(3) | {"tp": 2}, "b": fake_engine()}
+    file = saved(study(out, arms, model=checkpoint), tmp_path)
     said = "its 3 replicas on 2 GPUs each need 6 GPUs, and this machine has 2; lower `replicas` to 1"
     assert f"it will be skipped: {said}" in cli("run", file, "--dry-run").stdout
-    assert said in cell(measure(study(out, {"a": replicated(3) | {"tp": 2}}, model=checkpoint)), "a")["error"]
+    printed = cli("run", file, status=1).stderr
+    assert printed.index(f"a is skipped: {said}") < printed.index("fetching")
     assert not router.is_installed()
-    assert not list(out.glob("logs/*"))
+    assert arm_words(load_run(out).results, "a") == "vLLM with 3 replicas and 2 GPUs for each replica (a)"
 
 
 @pytest.mark.usefixtures("bare_machine")

@@ -1,6 +1,6 @@
 """Run visits on this machine, one at a time."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from enginelab.common.errors import LaunchError
 from enginelab.runner.executors.calls import VisitScript
@@ -17,8 +17,7 @@ class LocalExecutor:
 
     def prepare(self, arms: Iterable[str]) -> None:
         """Check these arms and fetch what they need, so that a fault shows before any time is spent."""
-        for arm, cause in self._make_ready(arms).items():
-            self._recorder.add_failure(arm, cause)
+        self._make_ready(arms, self._recorder.add_failure)
 
     def run(self, script: VisitScript) -> None:
         if not script.begin():
@@ -49,7 +48,9 @@ class LocalExecutor:
             facts=recorder.state.facts[arm],
         )
 
-    def _make_ready(self, arms: Iterable[str]) -> dict[str, str]:
+    def _make_ready(
+        self, arms: Iterable[str], on_failure: Callable[[str, str], None] | None = None
+    ) -> dict[str, str]:
         """Returns the cause for each arm that cannot be made ready."""
         new_arms = [arm for arm in arms if arm not in self._prepared]
         if not new_arms:
@@ -58,7 +59,9 @@ class LocalExecutor:
         workload = self._recorder.workload
         say = self._recorder.progress.say
         with self._recorder.deadline.enforced():
-            ready = make_ready(state.study, new_arms, workload, state.manifest.revisions, state.earlier, say)
+            ready = make_ready(
+                state.study, new_arms, workload, state.manifest.revisions, state.earlier, say, on_failure
+            )
         state.save()
         self._prepared |= ready.prepared
         return ready.failures

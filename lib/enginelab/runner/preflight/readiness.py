@@ -42,8 +42,12 @@ def make_ready(
     revisions: MutableMapping[str, str],
     earlier: Mapping[str, Launch],
     say: Callable[[str], None],
+    on_failure: Callable[[str, str], None] | None = None,
 ) -> Readiness:
-    """`earlier` has the last launch of each arm that has been measured."""
+    """`earlier` has the last launch of each arm that has been measured.
+
+    `on_failure` gets an arm and its cause at once, since the other arms' downloads may take long.
+    """
     ready = Readiness()
     downloads = Downloads()
     needed = demand(study, workload)
@@ -54,6 +58,11 @@ def make_ready(
             if diagnostic.level == "warning":
                 say(f"{name}: warning: {diagnostic.text}")
 
+    def fail(name: str, cause: str) -> None:
+        ready.failures[name] = cause
+        if on_failure:
+            on_failure(name, cause)
+
     for name in arms:
         setup = set_up(study, name)
         if setup is None:
@@ -63,7 +72,7 @@ def make_ready(
         diagnostics = checks.check(setup, downloads)
         warn(name, diagnostics)
         if diagnostics[-1].level == "failed":
-            ready.failures[name] = diagnostics[-1].text
+            fail(name, diagnostics[-1].text)
         else:
             warn(name, fit_warnings(study, setup, workload))
             passed.append(setup)
@@ -74,5 +83,5 @@ def make_ready(
             warn(setup.name, [*check_flags(setup, plan, say), *unsized_slots(setup, plan)])
             ready.prepared[setup.name] = replace(prepared, setup=without_absent_flags(setup, plan, say))
         except LaunchError as fault:
-            ready.failures[setup.name] = str(fault)
+            fail(setup.name, str(fault))
     return ready
