@@ -14,7 +14,7 @@ from enginelab.runner.preflight.dry_run import describe
 from enginelab.runner.strategies.history import History
 from enginelab.runner.strategies.times import MeasuredTimes
 from enginelab.runner.trial.session import ArmSession
-from enginelab.serving.server import Server
+from enginelab.serving.group import ServerGroup
 from enginelab.store.directory import RunDirectory
 from enginelab.study.schema import Study
 from helpers import fake_engine, measure, processes_naming, study
@@ -146,7 +146,7 @@ def test_a_trial_that_the_deadline_cuts_is_not_counted(serve, out):
 def test_a_launch_that_is_given_up_is_no_failure_of_the_arm(checkpoint, out, monkeypatch):
     parameters = study(out, {"a": fake_engine()}, model=checkpoint, time_budget=0.5)
     with monkeypatch.context() as patch:
-        patch.setattr(Server, "wait_until_ready", lambda *_: time.sleep(60))
+        patch.setattr(ServerGroup, "_wait_for", lambda *_: time.sleep(60))
         run = measure(parameters)
     assert (RunDirectory(out).launches(), list(run.cells["flags"][0])) == ([], ["not_measured"])
     assert not processes_naming(checkpoint)

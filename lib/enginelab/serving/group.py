@@ -14,7 +14,7 @@ from enginelab.common.text import slug
 from enginelab.serving import command
 from enginelab.serving.model_files import ModelFiles
 from enginelab.serving.router import RouterPlan, plan_router, start_router
-from enginelab.serving.server import Daemon, Server
+from enginelab.serving.server import Daemon, EngineProcess
 from enginelab.serving.setup import Setup
 from enginelab.study.schema import Study
 
@@ -74,7 +74,7 @@ class ServerGroup:
         deadline_s = time.monotonic() + timeout_s
         for replica, plan in zip(self._setup.replicas, self.plan.replicas, strict=True):
             name = replica.replica_name
-            self._members[name] = Server(replica, plan, self._log_path_of(name), self._secrets)
+            self._members[name] = EngineProcess(replica, plan, self._log_path_of(name), self._secrets)
         for member in self._members.values():
             self._wait_for(member, deadline_s, timeout_s)
         # It comes last, since it would listen as soon as one replica does.

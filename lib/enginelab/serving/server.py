@@ -83,7 +83,7 @@ class Daemon:
             self.log.copy(to_the_end=True)
 
 
-class Server(Daemon):
+class EngineProcess(Daemon):
     """One replica of an arm's engine."""
 
     def __init__(self, setup: Setup, plan: LaunchPlan, log_path: Path, secrets: Secrets) -> None:
