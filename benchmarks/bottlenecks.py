@@ -1,6 +1,6 @@
 """How often the diagnosis names the true cause, on a simulated engine that batches and queues.
 
-python benchmarks/bottlenecks.py [--first-seed N] [--cases N]
+python benchmarks/bottlenecks.py [--first-seed N] [--cases N] [--replicas N]
 
 `scripted_engine/truth.py` defines the true cause. In a borderline case, the cause on either side of the line
 counts as right, and the last row says what comes of counting only one.
@@ -16,7 +16,7 @@ from enginelab.stats.bottlenecks.remedies import remedy_for
 from enginelab.study.vary import Changes
 from scripted_engine.cases import Case, draw
 from scripted_engine.changes import changed
-from scripted_engine.trials import accounts_of, pool_of, truth_of
+from scripted_engine.trials import accounts_of, pool_of, replicated_pool_of, truth_of
 from scripted_engine.truth import Truth
 
 CAUSES = ("slots", "kv_cache", "prefix_cache", "prefill", "decode")
@@ -41,9 +41,12 @@ class Outcome:
         return "right" if self.named in causes else "wrong"
 
 
-def examine(case: Case) -> Outcome:
+def examine(case: Case, replicas: int = 1) -> Outcome:
+    """Each of several replicas gets the case's load, in one trial."""
+    if replicas > 1:
+        case = replace(case, repeats=replicas)
     accounts = accounts_of(case)
-    pool = pool_of(case, accounts)
+    pool = replicated_pool_of(case, accounts) if replicas > 1 else pool_of(case, accounts)
     diagnosis = diagnose(pool, pool.trials[0].meta.server)
     remedy = remedy_for(diagnosis, case.arm, case.known_engine)
     cause_after = None
@@ -97,6 +100,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first-seed", type=int, default=100_000, help="the rules were tuned on lower ones")
     parser.add_argument("--cases", type=int, default=1500)
+    parser.add_argument("--replicas", type=int, default=1, help="with several, a `url`'s cases are left out")
     options = parser.parse_args()
-    results = [examine(draw(options.first_seed + number)) for number in range(options.cases)]
+    cases = (draw(options.first_seed + number) for number in range(options.cases))
+    results = [examine(case, options.replicas) for case in cases if options.replicas == 1 or not case.arm.url]
     print(*accuracy_table(results), "", *remedy_table(results), sep="\n")

@@ -2,13 +2,15 @@
 
 from array import array
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from enginelab.engines import ENGINES
+from enginelab.runner.trial.replica_metrics import combined
 from enginelab.stats.bottlenecks.server import server_facts
 from enginelab.store.metrics import ENGINE_GAUGES
-from enginelab.store.records import TrialMetadata
+from enginelab.store.records import ReplicaLoad, TrialMetadata
 from enginelab.store.trial import Trial, request_table
 from scripted_engine.account import Account
 from scripted_engine.cases import Case
@@ -35,6 +37,20 @@ def trial_of(case: Case, account: Account, repeat: int = 0) -> Trial:
         server=server_facts(case.arm, case.known_engine, None if case.arm.url else case.server.sequences, {}),
     )
     return Trial(meta, request_table(rows, events_ns))
+
+
+def replicated_trial_of(case: Case, accounts: list[Account]) -> Trial:
+    """Each account is that of one replica, and all ran at the same time."""
+    whole = replace(accounts[0], requests=[request for account in accounts for request in account.requests])
+    trial = trial_of(replace(case, has_metrics=False), whole)
+    if case.has_metrics:
+        end_s = max(trial.table["end_ns"].to_pylist()) / 1e9
+        sampled = [_samples(case, account, end_s, np.random.default_rng(case.seed)) for account in accounts]
+    else:
+        sampled = [[] for _ in accounts]
+    trial.meta.replicas = [ReplicaLoad(samples=samples) for samples in sampled]
+    trial.meta.samples = [combined(own) | {"at_ns": own[0]["at_ns"]} for own in zip(*sampled, strict=True)]
+    return trial
 
 
 def _events_ns(request: Request, server: Server, rng: np.random.Generator) -> "array[int]":

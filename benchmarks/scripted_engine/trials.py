@@ -5,7 +5,7 @@ from collections import Counter
 from enginelab.stats.trial import Pool, TrialStats
 from scripted_engine.account import Account
 from scripted_engine.cases import Case
-from scripted_engine.exports import trial_of
+from scripted_engine.exports import replicated_trial_of, trial_of
 from scripted_engine.scheduler import simulate
 from scripted_engine.truth import Truth
 
@@ -26,3 +26,7 @@ def truth_of(accounts: list[Account]) -> Truth:
 def pool_of(case: Case, accounts: list[Account]) -> Pool:
     trials = (trial_of(case, account, repeat) for repeat, account in enumerate(accounts))
     return Pool([TrialStats.of(trial, case.point) for trial in trials])
+
+
+def replicated_pool_of(case: Case, accounts: list[Account]) -> Pool:
+    return Pool([TrialStats.of(replicated_trial_of(case, accounts), case.point)])

@@ -103,6 +103,18 @@ def test_a_planted_cause_is_named_and_its_remedy_removes_it(cause, engine, at_ur
     assert outcome.cause_after in ((None,) if not outcome.remedy else ("decode", "prefill"))
 
 
+@pytest.mark.parametrize(
+    ("cause", "users", "named"),
+    [
+        *((cause, 8, cause) for cause in ("slots", "kv_cache", "decode")),
+        *((cause, 1, cause) for cause in ("prefix_cache", "prefill")),
+        ("prefill", 8, "unknown"),  # replies that stall for other prompts look like slow writing
+    ],
+)
+def test_a_cause_that_is_planted_in_each_replica_is_named_or_left_open(cause, users, named):
+    assert examine(planted(cause, level=users), replicas=2).named == named
+
+
 @cache
 def drawn():
     cases = (draw(seed) for seed in range(200))
@@ -211,6 +223,10 @@ GAPS = {
         "always reading some prompt",
     ),
     Ambiguity.EVEN_SPLIT: (lambda: diagnosis_of_rows(replies(ttft_ms=190)), "50% goes to reading"),
+    Ambiguity.UNSEEN_REPLICAS: (
+        lambda: diagnosis_of_rows(replies(), replicas=[{}, {}]),
+        "which of them served",
+    ),
 }
 
 
