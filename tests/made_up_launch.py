@@ -56,5 +56,13 @@ def written(run, folder, context=None, sequences=None):
     return yaml.safe_load(text)["services"]["server"], " ".join(text.replace("\n#", "").split())
 
 
+def deployed(run, folder, arm="a", **options):
+    """The documents of the file that `deploy` writes, and its text without line breaks."""
+    plan = plan_deployment(run.results, arm, **options)
+    write_folder(plan, folder)
+    text = (folder / plan.file_name).read_text()
+    return list(yaml.safe_load_all(text)), " ".join(text.replace("\n#", "").split())
+
+
 def after(server, flag):
     return server["command"][server["command"].index(flag) + 1]

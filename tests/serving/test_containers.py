@@ -6,18 +6,22 @@ import re
 import resource
 import shutil
 import subprocess
+import sys
+import sysconfig
 import tempfile
 import threading
+import urllib.request
 import uuid
 from pathlib import Path
 
 import psutil
 import pytest
 
-from compose_tool import compose
+from compose_tool import CADDY_SPECS, compose, installed
 from enginelab import show
 from enginelab.common import resources, web
 from enginelab.engines import ENGINES
+from enginelab.serving import router
 from enginelab.serving.runtimes import conda
 from enginelab.serving.runtimes.program import OWNER_LABEL, ask
 from enginelab.serving.server import free_port
@@ -25,6 +29,7 @@ from helpers import ENGINELAB, MODEL, cell, cli, measure, saved, study, trials_i
 
 pytestmark = [pytest.mark.container, pytest.mark.engine]
 IMAGE = f"localhost/enginelab-test:{uuid.uuid4().hex[:8]}"
+FRONT_IMAGE = f"{IMAGE}-front"
 GLIBC = (
     "libc.so.6",
     "libm.so.6",
@@ -65,6 +70,26 @@ def pack_image(folder):
         )
 
 
+def pack_front_image():
+    """Caddy from conda-forge, the router from its wheel, and this host's sh, curl and Python."""
+    router.install()
+    caddy = installed(CADDY_SPECS) / "caddy"
+    python = Path(sys.executable).resolve()
+    standard_library = Path(sysconfig.get_path("stdlib"))
+    programs = [python, Path("/bin/sh"), caddy, shutil.which("curl")]
+    needed = ask(["ldd", *map(str, [*programs, *standard_library.glob("lib-dynload/*.so")])])[1]
+    libraries = {*re.findall(r"(/\S+) \(0x", needed)}
+    libraries |= {f"/lib/x86_64-linux-gnu/{name}" for name in (*GLIBC, "libgcc_s.so.1", "libstdc++.so.6")}
+    unused = [f"{standard_library}/{name}" for name in ("site-packages", "test", "config-*")]
+    members = [*programs, *map(os.path.normpath, libraries), standard_library, router.prefix()]
+    archive = ["tar", "-chP", "--hard-dereference", *(f"--exclude={path}" for path in unused)]
+    archive += [f"--exclude={router.prefix()}/lib64", "--exclude=*.opt-?.pyc", *members]
+    with subprocess.Popen(archive, stdout=subprocess.PIPE) as tar:
+        path = f"ENV PATH={router.prefix() / 'bin'}:{caddy.parent}:{Path(shutil.which('curl')).parent}"
+        importing = ["podman", "import", "--change", path, "-", FRONT_IMAGE]
+        subprocess.run(importing, stdin=tar.stdout, check=True, capture_output=True)
+
+
 @pytest.fixture(scope="module")
 def podman():
     if not (shutil.which("podman") and shutil.which("runc") and Path("/lib/x86_64-linux-gnu").is_dir()):
@@ -89,7 +114,7 @@ def podman():
                 yield
             finally:
                 service.terminate()
-                ask(["podman", "rmi", "--force", IMAGE], 120)
+                ask(["podman", "rmi", "--force", IMAGE, FRONT_IMAGE], 120)
 
 
 @pytest.fixture(params=["podman", "docker"])
@@ -155,6 +180,100 @@ def test_a_deployed_server_answers_a_long_chat_and_only_with_its_key(podman, out
     finally:
         compose(folder, "down", "--volumes", **variables)
     assert not containers()
+
+
+class Fleet:
+    """A compose file that is up."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.port = free_port()
+        self.key = "a $key: 'quoted' {env.PATH} *"
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.authorized = {"Authorization": f"Bearer {self.key}"}
+        self.chat = {"model": MODEL, "messages": [{"role": "user", "content": "Private"}], "max_tokens": 2}
+
+    def compose(self, *words):
+        return compose(self.folder, *words, ENGINELAB_API_KEY=self.key, ENGINELAB_PORT=str(self.port))
+
+    def container(self, service):
+        return self.compose("ps", "--all", "--quiet", service).stdout.strip()
+
+    def is_healthy(self, service):
+        """Without systemd, Podman runs a health check only when it is asked to."""
+        return ask(["podman", "healthcheck", "run", self.container(service)])[0]
+
+    def answers(self, session):
+        headers = self.authorized | {"X-Session-ID": session}
+        return web.call(f"{self.url}/v1/chat/completions", self.chat, headers=headers, timeout_s=60).ok
+
+    def served(self, replica):
+        """The chats that it has answered, by its own log."""
+        return self.compose("logs", replica).stdout.count("total time =")
+
+    def healthy_replicas(self):
+        return web.call(f"{self.url}/health").json().get("healthy_workers")
+
+
+def test_a_deployed_fleet_serves_through_one_port_and_only_with_its_key(podman, tmp_path, out):
+    if not shutil.which("curl"):
+        pytest.skip("the test image takes its curl from this host, which has none")
+    pack_front_image()
+    measure(in_container(out, "podman", concurrency=1, requests=1, repeats=1, output_tokens=4))
+    fleet = Fleet(tmp_path / f"fleet-{uuid.uuid4().hex[:8]}")
+    options = ["--arm", "a", "--replicas", "2", "--router", "cache_aware", "--context", "512"]
+    cli("deploy", out, *options, "--out", fleet.folder)
+    own_images = {name: {"image": FRONT_IMAGE} for name in ("gateway", "router")}
+    (fleet.folder / "compose.override.yaml").write_text(json.dumps({"services": own_images}))
+    try:
+        fleet.compose("up", "--detach")
+        wait_for(lambda: all(map(fleet.is_healthy, ("replica-0", "replica-1", "router"))))
+        wait_for(lambda: fleet.healthy_replicas() == 2)
+        check_the_key(fleet)
+        check_the_routing(fleet)
+        logs = fleet.compose("logs", "gateway", "router").stdout
+        assert [secret for secret in ("$key", "Private") if secret in logs] == []
+    finally:
+        fleet.compose("down", "--volumes", "--timeout", "1")
+    assert not containers()
+
+
+def check_the_key(fleet):
+    removal = "/remove_worker?url=http://replica-0:8080"
+    for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": f"Bearer {fleet.key[:-1]}x"}):
+        for route in ("/v1/chat/completions", "/completion", "/workers", "/health", removal):
+            assert web.call(fleet.url + route, fleet.chat, headers=headers).status == 401
+        for route in ("/v1/models", "/list_workers", "/metrics"):
+            assert web.call(fleet.url + route, headers=headers).status == 401
+    assert web.call(fleet.url + removal, {}, headers=fleet.authorized).status == 404
+    assert (fleet.served("replica-0"), fleet.served("replica-1"), fleet.healthy_replicas()) == (0, 0, 2)
+
+    body = json.dumps(fleet.chat | {"stream": True, "max_tokens": 16, "ignore_eos": True}).encode()
+    headers = fleet.authorized | {"Content-Type": "application/json"}
+    request = urllib.request.Request(f"{fleet.url}/v1/chat/completions", body, headers)
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as reply:
+        pieces = list(iter(reply.read1, b""))
+    assert b"[DONE]" in pieces[-1]
+    assert len(pieces) > 8
+
+
+def check_the_routing(fleet):
+    def spread(sessions):
+        """How many of these chats each replica answers."""
+        before = [fleet.served(replica) for replica in ("replica-0", "replica-1")]
+        assert all(map(fleet.answers, sessions))
+        return [fleet.served(f"replica-{index}") - earlier for index, earlier in enumerate(before)]
+
+    sessions = [f"session-{index}" for index in range(6)]
+    assert sorted(spread(4 * ["one"])) == [0, 4]
+    shares = spread(sessions)
+    assert min(shares) > 0
+    fleet.compose("kill", "replica-1")
+    wait_for(lambda: fleet.healthy_replicas() == 1)
+    assert spread(sessions) == [6, 0]
+    fleet.compose("start", "replica-1")
+    wait_for(lambda: fleet.healthy_replicas() == 2)
+    assert spread(sessions) == shares
 
 
 def test_a_killed_runner_leaves_no_container(client, out, tmp_path):

@@ -1,1 +1,1 @@
-"""From a measured arm to a compose file that serves users on another host."""
+"""From a measured arm to a compose file or Kubernetes manifests that serve users on another host."""

@@ -16,18 +16,22 @@ from enginelab.common import files
 from enginelab.common.errors import InputError, WriteError
 from enginelab.common.text import strip_controls
 from enginelab.deploy.plan import DeployPlan
-from enginelab.deploy.service import API_KEY, DEFAULT_PORT
+from enginelab.deploy.service import PUBLIC_PORT
 
 _SEAL = "# enginelab replaces this file only while it is unedited. Its checksum: "
 _COPY_LIMIT_BYTES = 2 << 30
-_LIMIT_BYTES = 1 << 20
+_LIMIT_BYTES = 64 << 20
 
 
 class _Dumper(yaml.SafeDumper):
-    """Compose reads YAML 1.2, where `1e3` and `0o7` are numbers, so text that starts like one is quoted."""
+    """Text is quoted if Compose or Kubernetes might read it otherwise, as with `1e3`, `0o7` and `y`."""
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        style = "|" if "\n" in text else None if re.match("-{0,2}[a-zA-Z/]", text) else '"'
+        is_plain = re.match("-{0,2}[a-zA-Z/]", text) and text.lower() not in ("y", "n")
+        style = "|" if "\n" in text else None if is_plain else '"'
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
@@ -36,18 +40,15 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 def summary(plan: DeployPlan, width: int | None = None) -> list[str]:
     """The lines that both the terminal and the file's comments show."""
-    start = ["Start it in this folder: docker compose up --detach --wait"]
-    if plan.checks_key:
-        start.insert(
-            0, f"Choose a key, and keep it for your clients: export {API_KEY}=$(openssl rand -hex 24)"
-        )
-    start.append(f"Point an OpenAI client at http://127.0.0.1:{DEFAULT_PORT}/v1, with the model {plan.model}")
+    client = f"Point an OpenAI client at http://127.0.0.1:{PUBLIC_PORT}/v1, with the model {plan.model}"
     sections = {
         "How it differs from what was measured:": plan.differences,
         "Before you rely on it:": plan.warnings,
-        "To run it:": [*plan.steps, *start],
+        "To run it:": [*plan.steps, *plan.start, client],
     }
     lines = [_one_line(plan.title)]
+    if plan.size:
+        lines += textwrap.wrap(plan.size, width) if width else [plan.size]
     for heading, items in sections.items():
         lines += ["", heading]
         for item in (f"- {_one_line(item)}" for item in items):
@@ -66,9 +67,11 @@ def _one_line(text: str) -> str:
     return " ".join(strip_controls(text).split())
 
 
-def compose_text(plan: DeployPlan) -> str:
+def file_text(plan: DeployPlan) -> str:
     comments = "".join(f"# {line}".rstrip() + "\n" for line in summary(plan, width=108))
-    content = yaml.dump(plan.compose, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf)
+    content = yaml.dump_all(
+        plan.documents, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf
+    )
     return _sealed(f"{comments}\n{content}\n")
 
 
@@ -78,7 +81,7 @@ def _sealed(text: str) -> str:
 
 def write_folder(plan: DeployPlan, folder: Path) -> list[str]:
     """Returns a sentence about each file that was written, or that the user has yet to provide."""
-    file = folder / "compose.yaml"
+    file = folder / plan.file_name
     try:
         if folder.exists() and not folder.is_dir():
             raise InputError(f"--out names a folder, and {folder} is a file")
@@ -93,7 +96,7 @@ def write_folder(plan: DeployPlan, folder: Path) -> list[str]:
         for name, text in plan.option_files.items():
             files.write_text(folder / name, text)
             lines.append(f"Wrote {folder / name}, which holds more of the engine's settings.")
-        files.write_text(file, compose_text(plan))
+        files.write_text(file, file_text(plan))
     except WriteError as fault:
         raise InputError(str(fault)) from None
     except OSError as fault:

@@ -10,7 +10,7 @@ from enginelab.study.arm import Arm
 @dataclass(frozen=True)
 class ImageChoice:
     image: str
-    gpu_count: int
+    gpu_count: int  # of each replica
     differences: list[str]
     warnings: list[str]
 
@@ -19,20 +19,20 @@ def choose_image(record: ArmRecord, arm: Arm, engine: Engine) -> ImageChoice:
     launch = record.latest
     if (measured := launch.image or arm.image) and not (measured.endswith(".sif") and engine.image):
         image, warnings = _pinned(measured.removeprefix("docker://"), launch.digest, arm, engine)
-        return ImageChoice(image, record.gpu_count, [], warnings)
+        return ImageChoice(image, record.gpus_per_replica, [], warnings)
     assert engine.image is not None
     origin = {"conda": "conda-forge's build", "apptainer": "an Apptainer file"}.get(
         launch.runtime or "", "the arm's `executable`"
     )
     version = f", version {record.version}" if record.version else ""
-    image = (not record.gpu_count and engine.image.cpu_name) or engine.image.name
+    image = (not record.gpus_per_replica and engine.image.cpu_name) or engine.image.name
     differences = [
         f"It runs {image}, pinned by its tag. What was measured is {origin}{version}, so speed may differ."
     ]
     if len(arm.executable) > 1:
         differences.append("The further words of `executable` are left out. Only `args` are kept.")
-    if record.gpu_count or engine.image.cpu_name:
-        return ImageChoice(image, record.gpu_count, differences, [])
+    if record.gpus_per_replica or engine.image.cpu_name:
+        return ImageChoice(image, record.gpus_per_replica, differences, [])
     differences.append("That image needs a GPU, and the arm was measured without one.")
     return ImageChoice(image, arm.layout.gpus, differences, [])
 

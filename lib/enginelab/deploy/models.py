@@ -14,7 +14,7 @@ from enginelab.serving.weights import convert, hub
 from enginelab.store.records import Launch
 from enginelab.study.arm import Arm
 
-MODELS = "/models"  # in the container, for the folder `models` beside the compose file
+MODELS = "/models"  # in the container, for the folder `models` beside the written file
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,10 @@ class ModelSource:
     hub_revision: str | None = None  # if the engine downloads it
     step: str | None = None  # otherwise, how it gets into `models/`
     files: dict[str, Path] = field(default_factory=dict)  # that this machine has, by their names there
-    origin: str | None = None  # where the user had it. The compose file never says so.
+    origin: str | None = None  # where the user had it. The written file never says so.
     is_pinned: bool = True
+    download: tuple[str, ...] = ()  # the command of `step`, if the model is on the Hub
+    revision: str | None = None  # of a model that is not
 
 
 def main_model(arm: Arm, engine: Engine, launch: Launch) -> ModelSource:
@@ -50,7 +52,8 @@ def in_folder(name: str, revision: str | None) -> ModelSource:
     words = ["hf", "download", repo, *(["--include", hub.gguf_parts(file)] if file else [])]
     words += ["--revision", revision or "main", "--local-dir", f"models/{folder}"]
     step = f"Download the model, with the `hf` program of huggingface_hub: {shlex.join(words)}"
-    return ModelSource(str(PurePosixPath(MODELS, folder, file)), step=step, is_pinned=bool(revision))
+    weights = str(PurePosixPath(MODELS, folder, file))
+    return ModelSource(weights, step=step, is_pinned=bool(revision), download=tuple(words))
 
 
 def _is_on_hub(name: str, revision: str | None) -> bool:
@@ -69,7 +72,7 @@ def _local(name: str, revision: str | None) -> ModelSource:
             files = {part.name: part for part in path.parent.glob(hub.gguf_parts(glob.escape(path.name)))}
     parts = ", with its other parts" if hub.gguf_parts(last) != last else ""
     step = f"The model is not on the Hub, so models/{last} must hold a copy of it{parts}."
-    return ModelSource(f"{MODELS}/{last}", step=step, files=files, origin=name)
+    return ModelSource(f"{MODELS}/{last}", step=step, files=files, origin=name, revision=revision)
 
 
 def _converted(model: str, launch: Launch) -> ModelSource:
@@ -83,7 +86,8 @@ def _converted(model: str, launch: Launch) -> ModelSource:
     if _is_on_hub(model, revision) and revision:
         step += f", or after `{shlex.join(['hf', 'download', model, '--revision', revision])}`"
     file = _converted_file(model, revision, file_type)
-    return ModelSource(f"{MODELS}/{name}", step=f"{step}.", files={name: file} if file else {})
+    files = {name: file} if file else {}
+    return ModelSource(f"{MODELS}/{name}", step=f"{step}.", files=files, revision=revision)
 
 
 def _converted_file(model: str, revision: str, file_type: str) -> Path | None:

@@ -1,4 +1,4 @@
-"""An arm's own `args` and `env`, made fit for another host. In compose, `$` starts a variable."""
+"""An arm's own `args` and `env`, made fit for another host."""
 
 import os
 import re
@@ -8,24 +8,16 @@ from pathlib import Path
 
 from enginelab.common.secrets import BLANK
 from enginelab.deploy.paths import MeasuringHost
+from enginelab.deploy.words import Secret, Word
 from enginelab.engines.flags import flag_names
 from enginelab.serving.own_files import looks_like_input, split_flag
 from enginelab.store.records import Launch
 from enginelab.study.arm import Arm
 
-FILES = "/files"  # in the container, for the folder `files` beside the compose file
-_BLANKED = re.compile(rf"{re.escape(BLANK)}([0-9a-f]{{6}})?")
+FILES = "/files"  # in the container, for the folder `files` beside the written file
+_BLANKED = re.compile(rf"{re.escape(BLANK)}(?:[0-9a-f]{{6}})?")
 _PART = re.compile(r"""[^"'=:,\s]+""")  # of a value such as name=path, a list, or JSON
 _PATH_WITHIN = re.compile(r"""["'=:,\s]~?/[\w.]""")
-
-
-def literal(text: str) -> str:
-    return text.replace("$", "$$")
-
-
-def required(variable: str, purpose: str) -> str:
-    """Compose refuses to start while the variable is unset or empty."""
-    return f"${{{variable}:?set it to {purpose}}}"
 
 
 def without(arm: Arm, names: Collection[str]) -> Arm:
@@ -45,11 +37,9 @@ def without(arm: Arm, names: Collection[str]) -> Arm:
 
 @dataclass
 class OwnOptions:
-    """`args` and `env` are written as compose reads them."""
-
     host: MeasuringHost
-    args: list[str] = field(default_factory=list)
-    env: dict[str, str] = field(default_factory=dict)
+    args: list[Word] = field(default_factory=list)
+    env: dict[str, Word] = field(default_factory=dict)
     # Each path of the measuring host, with its name in `FILES`.
     files: dict[Path, str] = field(default_factory=dict)
     steps: list[str] = field(default_factory=list)
@@ -101,14 +91,15 @@ class OwnOptions:
             self.differences.append(f"The path of {where} is now files/{name}, beside this file.")
         return f"{FILES}/{self.files[path]}"
 
-    def _text(self, text: str, where: str) -> str:
-        def variable(_: re.Match[str]) -> str:
+    def _text(self, text: str, where: str) -> Word:
+        first, *rest = _BLANKED.split(text)
+        parts: list[str | Secret] = [first]
+        for after in rest:
             self.secrets += 1
             name = f"ENGINELAB_SECRET_{self.secrets}"
             self.steps.append(f"Export {name}: it is the secret in {where}, which the run does not store.")
-            return required(name, "the secret that the run does not store")
-
-        return _BLANKED.sub(variable, literal(text))
+            parts += [Secret(name, "the secret that the run does not store"), after]
+        return tuple(parts)
 
 
 def own_options(arm: Arm, launch: Launch) -> OwnOptions:

@@ -1,4 +1,4 @@
-"""Work out the server that an arm becomes, and each way in which it differs from what was measured."""
+"""Work out the service that an arm becomes, and each way in which it differs from what was measured."""
 
 import re
 from dataclasses import dataclass, replace
@@ -9,34 +9,59 @@ from enginelab.analysis.arms import ArmRecord
 from enginelab.analysis.results import Results
 from enginelab.common.errors import InputError
 from enginelab.common.text import join
-from enginelab.deploy import choice, models, options, service
+from enginelab.deploy import choice, compose, kubernetes, models, options, service
+from enginelab.deploy.fleet import choose_fleet
 from enginelab.deploy.image import choose_image
 from enginelab.deploy.limits import limit_warnings
+from enginelab.deploy.request import Request
 from enginelab.deploy.window import Window, choose_window
 from enginelab.engines.base import Command, Engine, ServerConfig
 from enginelab.report.text.deploying import why_not_deployable
 from enginelab.serving import command, model_files
 from enginelab.study.arm import Arm
 
+_FORMATS = {"compose": compose.FORMAT, "kubernetes": kubernetes.FORMAT}
+
 
 @dataclass(frozen=True)
 class DeployPlan:
     title: str
+    size: str | None  # a sentence on the number of replicas
     model: str  # the name that clients ask for
     checks_key: bool
-    compose: dict[str, Any]
-    option_files: dict[str, str]  # to write beside the compose file, by name
+    file_name: str
+    documents: list[dict[str, Any]]
+    option_files: dict[str, str]  # to write beside that file, by name
     sources: list[models.ModelSource]
     own_files: dict[Path, str]  # that the arm's options name, each with its name in `files/`
     measured_at: str | None  # when the arm was last launched
     steps: list[str]  # to take before the first start
+    start: list[str]  # the steps that bring it up
     differences: list[str]
     warnings: list[str]
 
+    @property
+    def compose(self) -> dict[str, Any]:
+        """The content of a compose file, which is one document."""
+        (document,) = self.documents
+        return document
+
 
 def plan_deployment(
-    run: Results, name: str, context: int | None = None, sequences: int | None = None
+    run: Results,
+    name: str,
+    context: int | None = None,
+    sequences: int | None = None,
+    *,
+    replicas: int | None = None,
+    router: str | None = None,
+    format: str = "compose",
 ) -> DeployPlan:
+    """The arguments are the options of `enginelab deploy`."""
+    asked = Request.of(
+        context=context, max_sequences=sequences, replicas=replicas, router=router, format=format
+    )
+    target = _FORMATS[asked.format]
     if why := why_not_deployable(run.arms[name]):
         raise InputError(why)
     record = run.arms[name]
@@ -44,12 +69,14 @@ def plan_deployment(
     engine = arm.engine_spec
     launch = record.latest
     assert engine is not None
-    window = choose_window(record, arm, engine, context, sequences)
+    fleet = choose_fleet(run, name, asked.replicas, asked.router)
+    window = choose_window(record, arm, engine, asked.context, asked.max_sequences)
     container = choose_image(record, arm, engine)
     sources = [models.main_model(arm, engine, launch)]
     if arm.speculation and (draft := arm.speculation.model):
         sources.append(models.in_folder(draft, run.manifest.revisions.get(draft)))
-    config = _server_config(run, record, window, sources, container.gpu_count)
+    config = _server_config(run, record, window, sources, container.gpu_count, target.engine_host)
+    config = replace(config, threads=fleet.threads)
     if engine.command(config).conflict:  # its own prefill budget was for the benchmark's shorter window
         window = replace(window, arm=options.without(window.arm, engine.deploy.prefill_options))
         config = replace(config, arm=window.arm)
@@ -61,20 +88,38 @@ def plan_deployment(
     compatibility = service.compatibility_variables(engine, window.arm, launch.command or "")
     ours.env |= compatibility
     script = engine.deploy.start_script(config) if engine.deploy.start_script else None
+    output = target.render(
+        service.Service(
+            arm=name,
+            engine=engine,
+            replica=service.replica(engine, config, ours, own, container.image, script),
+            health=script.health if script else service.health_command(engine),
+            gpu_count=container.gpu_count,
+            weight_bytes=_weight_bytes(record, config),
+            offload_bytes=round((arm.kv_offload_gb or 0) * 2**30) if engine.memory.offloads_to_shm else 0,
+            sources=sources,
+            own_files=list(own.files.values()),
+            option_files=ours.files,
+            fleet=fleet,
+        )
+    )
     differences = [
         *container.differences,
+        *fleet.differences,
         *window.differences,
         *_changed_flags(engine, window.arm, config, ours, launch.command or ""),
         *_request_differences(arm, config, launch.revision),
         *own.differences,
-        *service.DIFFERENCES,
+        *output.differences,
     ]
     warnings = [
         *choice.ranking_warnings(run, name),
-        service.key_warning(engine),
+        *fleet.warnings,
+        *output.warnings,
+        output.key_warning,
         *(f"{note}." for note in command.parser_notes(engine, arm, config.parsers)),
         *limit_warnings(engine, window, config),
-        *map(service.compatibility_warning, compatibility),
+        *(service.compatibility_warning(variable, target.own_changes) for variable in compatibility),
         *window.warnings,
         *container.warnings,
     ]
@@ -86,16 +131,29 @@ def plan_deployment(
     return DeployPlan(
         title=f"The arm {name} of the run {run.title}{hardware}.",
         model=script.model if script else engine.served_name(config),
-        checks_key=service.checks_key(engine),
-        compose=service.compose(engine, config, ours, own, container.image, script),
-        option_files={path.name: text for path, text in ours.files.items()},
-        sources=sources,
+        size=fleet.origin,
+        checks_key=output.checks_key,
+        file_name=target.file_name,
+        documents=output.documents,
+        option_files=output.option_files,
+        sources=output.sources,
         own_files=own.files,
         measured_at=launch.started,
-        steps=[*(source.step for source in sources if source.step), *own.steps],
+        steps=[*(source.step for source in output.sources if source.step), *own.steps],
+        start=output.start,
         differences=differences,
         warnings=warnings,
     )
+
+
+def _weight_bytes(record: ArmRecord, config: ServerConfig) -> int | None:
+    """On disk, where a checkpoint that the engine quantizes as it loads still has 16 bits."""
+    deployment = record.deployment
+    if record.latest.gguf_bytes or not deployment:
+        return record.latest.gguf_bytes
+    if config.quantized:
+        return deployment.weight_bytes
+    return max(deployment.weight_bytes, 2 * deployment.shape.parameters)
 
 
 def _sent_images(run: Results) -> bool:
@@ -103,7 +161,12 @@ def _sent_images(run: Results) -> bool:
 
 
 def _server_config(
-    run: Results, record: ArmRecord, window: Window, sources: list[models.ModelSource], gpu_count: int
+    run: Results,
+    record: ArmRecord,
+    window: Window,
+    sources: list[models.ModelSource],
+    gpu_count: int,
+    host: str,
 ) -> ServerConfig:
     arm = window.arm
     launch = record.latest
@@ -123,7 +186,7 @@ def _server_config(
         quantized=bool(model_files.quantization_of(config)) if config else model_files.looks_quantized(model),
         checkpoint_dtype=model_files.dtype_of(config or {}),
         model_type=model_files.model_type_of(arm, config),
-        host="0.0.0.0",
+        host=host,
         port=engine.port,
         state_dir=service.STATE,
         gpu_count=gpu_count,
