@@ -49,9 +49,9 @@ def deploy(
     from enginelab.deploy.choice import choose
     from enginelab.deploy.folder import summary, write_folder
     from enginelab.deploy.plan import plan_deployment
-    from enginelab.deploy.request import Request
+    from enginelab.deploy.request import DeployRequest
 
-    asked = Request.of(
+    asked = DeployRequest.of(
         context=context, max_sequences=max_sequences, replicas=replicas, router=router, format=format
     )
     results = read_results(resources.run_path(run))

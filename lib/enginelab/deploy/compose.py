@@ -13,8 +13,8 @@ from enginelab.deploy.service import (
     START_LIMIT_S,
     STATE,
     Container,
-    Format,
-    Output,
+    DeployFormat,
+    Rendered,
     Service,
     http_check,
 )
@@ -32,10 +32,12 @@ _DIFFERENCES = (
 )
 
 
-def _render(service: Service) -> Output:
+def _render(service: Service) -> Rendered:
     checks_key = bool(service.fleet.policy) or _takes_key(service.engine)
     start = [CHOOSE_KEY] if checks_key else []
-    return Output(
+    # A replica that an earlier file had would keep its GPUs, and an earlier lone server its port.
+    up = "docker compose up --detach --wait" + (" --remove-orphans" if service.fleet.policy else "")
+    return Rendered(
         documents=[_fleet(service) if service.fleet.policy else _lone_server(service)],
         option_files={path.name: text for path, text in service.option_files.items()},
         sources=service.sources,
@@ -43,11 +45,11 @@ def _render(service: Service) -> Output:
         key_warning=_key_warning(service),
         differences=list(_DIFFERENCES),
         warnings=_host_warnings(service),
-        start=[*start, "Start it in this folder: docker compose up --detach --wait"],
+        start=[*start, f"Start it in this folder: {up}"],
     )
 
 
-FORMAT = Format("compose.yaml", "0.0.0.0", "compose.override.yaml", _render)
+FORMAT = DeployFormat("compose.yaml", "0.0.0.0", "compose.override.yaml", _render)
 
 
 def _lone_server(service: Service) -> dict[str, Any]:

@@ -4,16 +4,21 @@ import re
 from dataclasses import dataclass
 
 from enginelab.analysis.arms import ArmRecord
+from enginelab.analysis.decisions import decide
+from enginelab.analysis.decisions.fleet_size import Fleet
 from enginelab.analysis.results import Results
+from enginelab.common.errors import InputError
 from enginelab.common.text import count
 from enginelab.engines import router
 from enginelab.engines.router import Policy
+from enginelab.report.text.fleet_words import load_words, range_words
+from enginelab.study.demand import Demand
 
 MAX_REPLICAS = 256
 
 
 @dataclass(frozen=True)
-class Fleet:
+class DeployedFleet:
     replicas: int
     policy: Policy | None  # None for one replica with no router
     origin: str | None  # a sentence on where the number comes from, unless it is just the arm's one server
@@ -23,18 +28,29 @@ class Fleet:
     threads: int | None  # of each, where they were measured sharing a CPU
 
 
-def choose_fleet(run: Results, name: str, asked: int | None, asked_policy: Policy | None) -> Fleet:
+def choose_fleet(run: Results, name: str, asked: int | None, asked_policy: Policy | None) -> DeployedFleet:
     record = run.arms[name]
-    replicas = asked or record.replica_count
+    demand = run.study.demand
+    needed = decide(run).fleets.get(name) if demand else None
+    replicas = asked or (needed.replicas if needed else record.replica_count)
+    if replicas > MAX_REPLICAS:
+        raise InputError(
+            f"the demand needs {replicas:,} replicas of {name}, and one file holds at most {MAX_REPLICAS}; "
+            "deploy a part of them with `--replicas`"
+        )
     policy = asked_policy or _default_policy(run, record, replicas)
     threads = _measured_threads(record) if replicas > 1 else None
     machine = record.latest.machine
-    return Fleet(
+    return DeployedFleet(
         replicas=replicas,
         policy=policy,
-        origin=_origin(record, replicas, asked),
+        origin=_origin(record, replicas, asked, demand, needed),
         differences=_routing_differences(record, policy),
-        warnings=[*_routing_warnings(policy, replicas), *_thread_warnings(threads)],
+        warnings=[
+            *_demand_warnings(replicas, demand, needed),
+            *_routing_warnings(policy, replicas),
+            *_thread_warnings(threads),
+        ],
         measured_host_gpus=len(machine.gpus) if machine else 0,
         threads=threads,
     )
@@ -60,13 +76,50 @@ def _thread_warnings(threads: int | None) -> list[str]:
     return [f"Each replica keeps the {count(threads, 'thread')} that it had on the measured machine."]
 
 
-def _origin(record: ArmRecord, replicas: int, asked: int | None) -> str | None:
+def _origin(
+    record: ArmRecord,
+    replicas: int,
+    asked: int | None,
+    demand: Demand | None,
+    needed: Fleet | None,
+) -> str | None:
+    size = f"It has {count(replicas, 'replica')}"
+    ran = f"{count(record.replica_count, 'replica')} ran"
+    if demand and needed and replicas == needed.replicas:
+        text = f"{size}, as the fleet table gives for {_demand_words(demand)}."
+        if needed.is_measured:
+            text += " That number was measured."
+        else:
+            text += f" That number is predicted, since {ran}."
+        allowed = range_words(needed)
+        return f"{text} The measurement allows {allowed}." if allowed else text
     if replicas == record.replica_count == 1:
         return None
     source = "as `--replicas` asks" if asked else "as the arm has"
     if replicas == record.replica_count:
-        return f"It has {count(replicas, 'replica')}, {source}. That number was measured."
-    return f"It has {count(replicas, 'replica')}, {source}. That number was not measured."
+        return f"{size}, {source}. That number was measured."
+    return f"{size}, {source}. That number was not measured, since {ran}."
+
+
+def _demand_words(demand: Demand) -> str:
+    headroom = f" with {demand.headroom_percent:g}% headroom" if demand.headroom_percent else ""
+    return load_words(demand.level, counts_users=demand.counts_users) + headroom
+
+
+def _demand_warnings(replicas: int, demand: Demand | None, needed: Fleet | None) -> list[str]:
+    if not demand:
+        return []
+    if not needed:
+        return [
+            f"It is not sized for {_demand_words(demand)}, since the run has no load that this arm carried "
+            "within the SLO."
+        ]
+    if replicas < needed.replicas:
+        return [
+            f"It is too small for {_demand_words(demand)}, for which the fleet table gives "
+            f"{needed.replicas:,} replicas ({needed.origin})."
+        ]
+    return []
 
 
 def _routing_differences(record: ArmRecord, policy: Policy | None) -> list[str]:

@@ -13,7 +13,7 @@ from enginelab.deploy import choice, compose, kubernetes, models, options, servi
 from enginelab.deploy.fleet import choose_fleet
 from enginelab.deploy.image import choose_image
 from enginelab.deploy.limits import limit_warnings
-from enginelab.deploy.request import Request
+from enginelab.deploy.request import DeployRequest
 from enginelab.deploy.window import Window, choose_window
 from enginelab.engines.base import Command, Engine, ServerConfig
 from enginelab.report.text.deploying import why_not_deployable
@@ -58,7 +58,7 @@ def plan_deployment(
     format: str = "compose",
 ) -> DeployPlan:
     """The arguments are the options of `enginelab deploy`."""
-    asked = Request.of(
+    asked = DeployRequest.of(
         context=context, max_sequences=sequences, replicas=replicas, router=router, format=format
     )
     target = _FORMATS[asked.format]
@@ -88,7 +88,7 @@ def plan_deployment(
     compatibility = service.compatibility_variables(engine, window.arm, launch.command or "")
     ours.env |= compatibility
     script = engine.deploy.start_script(config) if engine.deploy.start_script else None
-    output = target.render(
+    rendered = target.render(
         service.Service(
             arm=name,
             engine=engine,
@@ -110,13 +110,13 @@ def plan_deployment(
         *_changed_flags(engine, window.arm, config, ours, launch.command or ""),
         *_request_differences(arm, config, launch.revision),
         *own.differences,
-        *output.differences,
+        *rendered.differences,
     ]
     warnings = [
         *choice.ranking_warnings(run, name),
         *fleet.warnings,
-        *output.warnings,
-        output.key_warning,
+        *rendered.warnings,
+        rendered.key_warning,
         *(f"{note}." for note in command.parser_notes(engine, arm, config.parsers)),
         *limit_warnings(engine, window, config),
         *(service.compatibility_warning(variable, target.own_changes) for variable in compatibility),
@@ -132,15 +132,15 @@ def plan_deployment(
         title=f"The arm {name} of the run {run.title}{hardware}.",
         model=script.model if script else engine.served_name(config),
         size=fleet.origin,
-        checks_key=output.checks_key,
+        checks_key=rendered.checks_key,
         file_name=target.file_name,
-        documents=output.documents,
-        option_files=output.option_files,
-        sources=output.sources,
+        documents=rendered.documents,
+        option_files=rendered.option_files,
+        sources=rendered.sources,
         own_files=own.files,
         measured_at=launch.started,
-        steps=[*(source.step for source in output.sources if source.step), *own.steps],
-        start=output.start,
+        steps=[*(source.step for source in rendered.sources if source.step), *own.steps],
+        start=rendered.start,
         differences=differences,
         warnings=warnings,
     )

@@ -11,7 +11,7 @@ from enginelab.deploy.fleet import MAX_REPLICAS
 from enginelab.engines.router import Policy
 
 
-class Request(Strict):
+class DeployRequest(Strict):
     context: Count | None
     max_sequences: Count | None
     replicas: Annotated[Count, Field(le=MAX_REPLICAS)] | None

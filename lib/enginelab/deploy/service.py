@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from enginelab.deploy.fleet import Fleet
+from enginelab.deploy.fleet import DeployedFleet
 from enginelab.deploy.models import ModelSource
 from enginelab.deploy.options import OwnOptions
 from enginelab.deploy.words import API_KEY, HF_TOKEN, Secret, Word, plain
@@ -44,7 +44,7 @@ class Service:
     sources: list[ModelSource]
     own_files: list[str]  # the names in `files/`
     option_files: dict[Path, str]  # that hold more of the engine's settings, by their paths in a replica
-    fleet: Fleet
+    fleet: DeployedFleet
 
     @property
     def has_router(self) -> bool:
@@ -53,7 +53,7 @@ class Service:
 
 
 @dataclass(frozen=True)
-class Output:
+class Rendered:
     """A service in one format, with what its reader must know of that format."""
 
     documents: list[dict[str, Any]]
@@ -67,11 +67,11 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Format:
+class DeployFormat:
     file_name: str
     engine_host: str  # the address that an engine listens on
     own_changes: str  # where a user's changes belong
-    render: Callable[[Service], Output]
+    render: Callable[[Service], Rendered]
 
 
 def replica(

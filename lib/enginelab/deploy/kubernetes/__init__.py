@@ -8,15 +8,15 @@ from enginelab.common.text import count
 from enginelab.deploy import front
 from enginelab.deploy.kubernetes import cache, manifests
 from enginelab.deploy.kubernetes.names import Names
-from enginelab.deploy.service import CHOOSE_KEY, PUBLIC_PORT, START_LIMIT_S, Format, Output, Service
+from enginelab.deploy.service import CHOOSE_KEY, PUBLIC_PORT, START_LIMIT_S, DeployFormat, Rendered, Service
 from enginelab.deploy.words import API_KEY, HF_TOKEN
 
 _FILE_NAME = "kubernetes.yaml"
 
 
-def _render(service: Service) -> Output:
+def _render(service: Service) -> Rendered:
     names = Names.of(service.arm)
-    return Output(
+    return Rendered(
         documents=manifests.documents(service, names),
         option_files={},
         sources=[source for source in service.sources if not source.download],
@@ -35,7 +35,7 @@ def _render(service: Service) -> Output:
     )
 
 
-FORMAT = Format(_FILE_NAME, "127.0.0.1", "a Kustomize patch", _render)
+FORMAT = DeployFormat(_FILE_NAME, "127.0.0.1", "a Kustomize patch", _render)
 
 
 def _warnings(service: Service) -> list[str]:
