@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import zlib
 from collections import Counter
 
 import aiohttp
@@ -20,6 +19,7 @@ class FakeRouter:
         self._options, _ = parser.parse_known_args(arguments)
         self._die_after = die_after
         self._routed = Counter()
+        self._sessions = {}
 
     def app(self):
         app = web.Application(client_max_size=1 << 28)
@@ -45,8 +45,8 @@ class FakeRouter:
 
     def _choose(self, request):
         turn = self._routed.total()
-        if self._options.policy == "consistent_hash":
-            turn = zlib.crc32(request.headers.get("X-Session-ID", "").encode()) >> 8
+        if self._options.policy == "sticky_least_loaded":
+            turn = self._sessions.setdefault(request.headers.get("X-Session-ID"), len(self._sessions))
         return self._options.worker_urls[turn % len(self._options.worker_urls)]
 
     async def _forward(self, request):

@@ -232,7 +232,7 @@ def test_a_dry_run_shows_every_command_and_what_is_installed(tmp_path):
     assert "--worker-urls http://127.0.0.1:8000 http://127.0.0.1:8001" in printed
     assert "its 2 replicas on 2 GPUs each need 4 GPUs" in printed
     assert "installs the router" in printed
-    assert "`cache_aware` spreads them at random" in printed
+    assert "`cache_aware` only spreads them evenly" in printed
 
 
 @pytest.mark.parametrize(
@@ -267,6 +267,7 @@ def test_cache_aware_keeps_each_agent_on_the_replica_that_holds_its_history(chec
         requests["arm"], sort=False
     )
     assert {"cache_aware" in arm: found.all() for arm, found in found_all} == {True: True, False: False}
+    assert show.replicas(run).data["requests"].min() > 0
     assert requests["cached_tokens"].min() > 0  # as in a long run, no replica meets a session cold
 
 
@@ -289,7 +290,7 @@ def test_a_tuner_tries_another_router_on_a_cluster(checkpoint, out):
     run = measure(study(out, {"a": arm}, notebook="tuning", model=checkpoint, cluster="local", launches=2))
     assert len(run.candidates) == 2
     assert {launch.router for launch in RunDirectory(out).launches()} == {router.RELEASE}
-    assert any("consistent_hash" in launch.script for launch in RunDirectory(out).launches())
+    assert any("sticky_least_loaded" in launch.script for launch in RunDirectory(out).launches())
     assert show.replicas(run).data["requests"].sum() == run.cells["requests"].sum()
     assert not left_running(out)
 

@@ -15,10 +15,11 @@ ROUTED_APIS = ("completions", "chat")
 REFUSES_ADDED_FIELDS = "it refuses fields that the router adds to each request, such as `no_stop_trim`"
 DEFAULT_POLICY: Policy = "round_robin"
 # Its own `cache_aware` needs vLLM's /tokenize on each replica, and without that loses sessions in silence.
+# Its `consistent_hash` keeps them, but leaves it to chance how many a replica gets.
 POLICIES: dict[Policy, str] = {
     "round_robin": "round_robin",
     "least_load": "power_of_two",
-    "cache_aware": "consistent_hash",
+    "cache_aware": "sticky_least_loaded",
 }
 _REQUEST_TIMEOUT_S = 7 * 24 * 3600  # it covers the whole reply, so only the client's own limit should apply
 _NEVER = 1_000_000  # failed health checks in a row

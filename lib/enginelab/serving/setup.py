@@ -125,7 +125,7 @@ def set_up(study: Study, name: str, *, planning: bool = False) -> Setup | None:
 def _routing_notes(study: Study, arm: Arm) -> list[str]:
     if arm.separate_caches == 1 or study.has_sessions or study.trace:
         return []
-    return ["its requests belong to no session, so `cache_aware` spreads them at random"]
+    return ["its requests belong to no session, so `cache_aware` only spreads them evenly"]
 
 
 def _runtime(study: Study, arm: Arm, engine: Engine) -> str:
