@@ -48,7 +48,7 @@ def test_an_arms_own_replicas_and_policy_are_the_default(out, tmp_path):
     fleet, text = services(run, tmp_path)
     assert [devices(fleet[f"replica-{index}"]) for index in range(2)] == [["0", "1"], ["2", "3"]]
     assert after(fleet["replica-1"], "--tensor-parallel-size") == "2"
-    assert after(fleet["router"], "--policy") == "consistent_hash"
+    assert after(fleet["router"], "--policy") == "sticky_least_loaded"
     for words in ("2 replicas, as the arm has. That number was measured.", "the header X-Session-ID"):
         assert words in text
 
@@ -84,7 +84,7 @@ def test_a_lone_engine_without_a_key_is_offered_the_gateway(out, tmp_path):
 
 def test_agents_keep_their_cache_when_one_replica_becomes_several(out, tmp_path):
     run = fleet_run(out, {"a": Layout(4)}, "concurrency", notebook="capacity", launch=LAUNCHED)
-    assert after(services(run, tmp_path, replicas=2)[0]["router"], "--policy") == "consistent_hash"
+    assert after(services(run, tmp_path, replicas=2)[0]["router"], "--policy") == "sticky_least_loaded"
 
 
 def test_the_fleet_table_gives_the_default_and_its_origin(out, tmp_path):
