@@ -112,7 +112,7 @@ def test_a_kind_may_bring_its_own_decision_and_words(out, monkeypatch):
         "The last is ['b'].",
         ["slower", "recommended"],
     )
-    assert "The last is ['a']." in controls_of(run.results).data["texts"]
+    assert "The last is ['a']." in controls_of(run.results).data["sentences"]
 
 
 @pytest.mark.parametrize(("better", "winner"), [("higher", "quick"), ("lower", "slow")])

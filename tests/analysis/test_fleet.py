@@ -5,7 +5,7 @@ import json
 import pandas as pd
 import pytest
 
-from enginelab import load_run
+from enginelab import load_run, show
 from enginelab.common.errors import InputError
 from enginelab.study.schema import Study
 from helpers import cli
@@ -39,7 +39,9 @@ def test_the_cheapest_arm_is_recommended_and_not_the_fastest(out):
     assert set(run.fleet["origin"]) == {"predicted"}
     assert statuses(run) == {"tp1": "slower", "tp2": "recommended", "tp4": "slower", "tp8": "slower"}
     assert run.decided.fleets["tp2"].replicas == 4
-    assert run.answer.headline.endswith("4 replicas on 8 GPUs (predicted). That fleet costs 14,600 a month.")
+    assert run.answer.headline.endswith(
+        "8 GPUs, as 4 replicas on 2 each (predicted). That fleet costs 14,600 a month."
+    )
     exported = json.loads(cli("export", out, "--table", "fleet", "--format", "json").stdout)
     assert [row["gpus"] for row in exported] == [12, 8, 12, 16]
 
@@ -81,7 +83,7 @@ def test_a_sweep_gives_the_range_between_its_loads(out):
 
 def test_a_sweep_whose_heaviest_load_was_met_says_that_the_fleet_may_be_smaller(out):
     run = for_rate(fleet_run(out, {"a": Layout(100)}, levels=[2, 4]), 16)
-    assert "at most 4 replicas" in run.answer.headline
+    assert "at most 4 GPUs" in run.answer.headline
     assert "may be smaller" in run.answer.margin
 
 
@@ -110,7 +112,7 @@ def test_a_demand_that_no_arm_can_carry(out):
 @pytest.mark.parametrize(
     ("together", "rate", "winner", "replicas", "origin", "other_status", "words"),
     [
-        (20, 18, "two", 2, "measured", "slower", "confirms the 2 replicas predicted from one"),
+        (20, 18, "two", 2, "measured", "slower", "confirms the 2 replicas predicted from a test of 1"),
         (14, 18, "two", 3, "predicted", "misses_slo", "only 14 requests/s, so that measurement overrules"),
         (24, 23, "two", 2, "measured", "slower", "overrules the 3 replicas"),
         (20, 50, "two", 5, "predicted", "slower", "agrees with the 5 replicas"),
@@ -235,3 +237,42 @@ def test_rejudge_refuses_the_same(out):
         run.rejudge(demand={"users": 9})
     with pytest.raises(InputError, match="removes the demand"):
         run.rejudge(slo={})
+
+
+def test_the_view_marks_what_is_predicted_and_the_report_repeats_a_new_demand(out, tmp_path):
+    run = for_rate(fleet_run(out, {"tp1": Layout(4), "tp8": Layout(30, tp=8)}, gpu_price_per_hour=1), 30)
+    view = show.fleet(run)
+    assert view.data.equals(run.fleet)
+    assert ">≈5,840<" in view._repr_html_()
+    assert ">5,840<" in view._repr_html_()
+    assert not show.fleet(run.rejudge(demand={})).applies
+    assert not any("different hardware" in caveat for caveat in run.answer.caveats)
+    page = run.write_report(tmp_path / "report.html").read_text()
+    assert "Cost a month against demand" in page
+    assert "demand: {request_rate: 30.0}" in page
+
+
+@pytest.mark.parametrize(
+    ("axis", "levels", "best", "leader"),
+    [
+        ("request_rate", None, "6 requests/s", "3.75 requests/s"),
+        ("request_rate", [4, 12, 30, 40], "6 requests/s", "3.75 requests/s"),
+        ("concurrency", None, "6 users", "3.75 users"),
+        ("concurrency", [4, 12, 30, 40], "600 tokens/s", "375 tokens/s"),
+    ],
+)
+def test_without_a_demand_the_answer_says_when_each_gpu_gives_another_order(out, axis, levels, best, leader):
+    run = fleet_run(out, {name: BY_TP[name] for name in ("tp1", "tp2", "tp8")}, axis, levels)
+    assert run.decided.recommendation.arms == ["tp8"]
+    assert (
+        f"the order changes: vLLM with 2 GPUs (tp2) gave {best} a GPU, against {leader}"
+        in run.answer.caveats[0]
+    )
+    assert "another order" in run.answer.details[-1]
+
+
+def test_the_same_order_for_each_gpu_is_no_catch(out):
+    run = fleet_run(out, {"tp1": Layout(4), "tp2": Layout(12, tp=2)})
+    assert not any("each GPU" in caveat for caveat in run.answer.caveats)
+    assert "the same order" in run.answer.details[-1]
+    assert "each GPU" not in " ".join(run.select(arm="tp2").answer.details)

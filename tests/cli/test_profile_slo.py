@@ -69,3 +69,24 @@ def test_missing_evidence_is_never_said_to_meet_the_slo(out):
 def test_an_overloaded_server_misses_the_slo_within_every_limit(out):
     cell = replace(cell_of(out, [40]), latency=OVERLOADED, meets_slo=False)
     assert "MISSED, since the server could not keep up" in slo_lines(cell, SLO)[0]
+
+
+def test_a_demand_sizes_a_fleet_of_such_servers(serve, out, offline):
+    flags = [
+        "-u",
+        serve().url,
+        "-m",
+        "m",
+        "--concurrency",
+        2,
+        "--osl",
+        3,
+        "--request-count",
+        4,
+        "--no-report",
+    ]
+    refusal = cli("profile", *flags, "--demand", "users=9", status=2).stderr
+    assert "a --demand is sized from each arm's highest load within an --slo" in refusal
+    said = cli("profile", *flags, "--demand", "users=9", "--slo", "ttft_p95_ms=60000", "--out", out).stdout
+    assert "It needs at most 5 replicas (predicted)." in said
+    assert load_run(out).fleet["gpus"].isna().all()

@@ -1,5 +1,6 @@
 """A report in Chromium. Whatever the reader asks, the page must answer as Python does."""
 
+import json
 import random
 import re
 from functools import cache
@@ -13,7 +14,8 @@ from enginelab.report.text.controls import ALL_LENGTHS
 from enginelab.report.text.deploying import deploy_command
 from helpers import CHROMIUM
 from made_up import sweep
-from readers import pythons_answer, questions
+from made_up_fleet import Layout, fleet_run
+from readers import pythons_answer, questions, questions_on_demand
 
 pytestmark = [
     pytest.mark.browser,
@@ -72,13 +74,14 @@ def ask(page, run, arms, slo):
 
 
 # Sets every control at once, as typing and ticking would, and returns what the page then says.
-SET_CONTROLS = """({arms, limits, lengths, price}) => {
+SET_CONTROLS = """({arms, limits, lengths, price, demand}) => {
   const form = document.querySelector(".ask form");
   const all = (selector) => [...form.querySelectorAll(selector)];
   for (const box of all(".arms input")) box.checked = arms.includes(box.value);
   for (const box of all(".limit [type=number]")) box.value = limits[box.name] ?? "";
   if (form.elements.lengths) form.elements.lengths.value = lengths;
   form.elements.price.value = price;
+  if (form.elements.demand) form.elements.demand.value = demand ?? "";
   form.dispatchEvent(new Event("input"));
   return Object.fromEntries(all("[data-part]").map((part) => [part.dataset.part, part.textContent]));
 }"""
@@ -101,6 +104,37 @@ def test_the_page_agrees_with_rejudge_for_any_limits_and_arms(visit, reports, na
         assert not cost or f"tokens cost {cost} with" in shown["cost"], asked
         headlines.add(headline)
     assert len(headlines) > 5
+
+
+def test_the_page_agrees_with_rejudge_for_any_demand(visit, out, tmp_path):
+    layouts = {"one": Layout(10, lucky=10.05), "two": Layout(17, replicas=2), "tp2": Layout(19, tp=2)}
+    run = fleet_run(
+        out, layouts, demand={"request_rate": 15, "headroom_percent": 20}, gpu_price_per_hour=2.25
+    )
+    page = visit(run.write_report(tmp_path / "fleet.html"))
+    assert part(page, "headline") == page.text_content(".headline") == run.answer.headline
+    assert "Cost a month against demand" in page.text_content("svg")
+    page.fill("[name=demand]", "5")  # 1,642.5 a month, which both must round alike
+    assert page.inner_text(".headline") == run.rejudge(demand={"request_rate": 6}).answer.headline
+    assert not page.locator("th", has_text="Cost a month").is_visible()
+    for typed, words in {"": "above zero", "1e6": "larger than this page"}.items():
+        page.fill("[name=demand]", typed)
+        assert words in part(page, "headline")
+    data = json.loads(page.text_content(".ask script"))
+    headlines = set()
+    for asked in questions_on_demand(run, data, 80):
+        shown = page.evaluate(SET_CONTROLS, vars(asked))
+        assert (shown["headline"], shown["margin"]) == pythons_answer(run, asked)[:2], asked
+        headlines.add(shown["headline"])
+    assert len(headlines) > 10
+
+
+def test_a_run_without_a_demand_takes_one_for_its_own_limits(visit, example):
+    page = visit(example)
+    page.fill("[name=demand]", "30")
+    assert part(page, "headline") == load_run("example").rejudge(demand={"users": 30}).answer.headline
+    page.fill("[name=ttft_p95_ms]", "123")
+    assert "only for the study's own limits" in part(page, "headline")
 
 
 # Where each part of the first screen is, all the text on it, and the size of the picture's smallest text.

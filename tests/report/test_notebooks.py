@@ -67,7 +67,7 @@ def test_each_parameter_of_a_notebook_has_an_example(name):
     (parameters,) = tagged(notebook, "parameters")
     _, *lines = parameters.source.splitlines()
     known = REPORT_STUDIES.get(name, Study).model_fields.keys() | {"study", "stored_run"}
-    assert len(lines) <= 14
+    assert len(lines) <= 15
     assert [
         line for line in lines if line.split()[0] not in known or not re.search(r'# .*(such as|")', line)
     ] == []

@@ -32,7 +32,7 @@ shared_run = cache(load_run)
 
 @pytest.mark.xdist_group("views")
 @pytest.mark.parametrize(
-    "name", sorted(set(show.__all__) - {"effects", "labels", "replicas"})
+    "name", sorted(set(show.__all__) - {"effects", "fleet", "labels", "replicas"})
 )  # no bundled run has those
 def test_every_view_has_a_docstring_figures_and_data(name):
     view = getattr(show, name)(shared_run(RUN_OF.get(name, "example")))

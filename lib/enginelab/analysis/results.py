@@ -13,6 +13,7 @@ from enginelab.common.strict import Role
 from enginelab.common.text import join, unknown
 from enginelab.quality.score import QualityScore
 from enginelab.store.records import Candidate, Manifest
+from enginelab.study.demand import Demand
 from enginelab.study.keys import StudyKeys
 from enginelab.study.point import COLUMNS, Point
 from enginelab.study.schema import Study
@@ -104,6 +105,10 @@ class Results:
     def keeping(self, cells: Iterable[Cell]) -> "Results":
         names = frozenset(cell.name for cell in cells)
         return self if len(names) == len(self.cells) else self.derive(replace(self.query, cells=names))
+
+    def with_demand(self, demand: Demand | None) -> "Results":
+        """Unlike `rejudge`, it checks nothing and derives no cell anew, since none depends on the demand."""
+        return replace(self, study=self.study.model_copy(update={"demand": demand}))
 
     def select(self, **wanted: Any) -> "Results":
         columns = ["arm", "engine", *(["run"] if self.comparison else []), *COLUMNS]

@@ -40,6 +40,10 @@ def profile(
         Texts,
         Option(metavar="LIMIT=MS", help="A latency limit, such as ttft_p95_ms=500. Repeat it for more."),
     ] = None,
+    demand: Annotated[
+        Texts,
+        Option(metavar="KEY=NUMBER", help="Size a fleet for this, such as request_rate=40 or users=200."),
+    ] = None,
     max_users: Annotated[Text, _number(about="Where `--concurrency auto` stops.  [default: 256]")] = None,
     prefix_tokens: Annotated[
         Text, _number(about="Of the input tokens, this many open every prompt alike.")
@@ -149,7 +153,7 @@ def _print_tables(run: "Run") -> None:
     for arm in run.arms.values():
         for note in arm_notes(arm):
             print(strip_controls(f"Note: {note}."))
-    if run.study.kind.searches_load:
+    if run.study.kind.searches_load or run.study.demand:
         print(strip_controls("\n".join([run.answer.headline, *run.answer.caveats, *run.answer.details])))
     sys.stdout.flush()
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from enginelab.cli.slo_flag import slo_limits
+from enginelab.cli.slo_flag import demand_keys, slo_limits
 from enginelab.common import resources
 from enginelab.common.errors import InputError
 from enginelab.load.wire.apis import Address, known_api
@@ -83,6 +83,7 @@ def study_from_flags(flags: Mapping[str, Any]) -> Study:
         "arms": {"endpoint": {"url": flags["url"]}},
         "api": api,
         "slo": slo_limits(flags["slo"] or ()),
+        "demand": demand_keys(flags["demand"] or ()),
         "streaming": streams if flags["streaming"] is None else flags["streaming"],
         "images": images if images and "0" not in map(images.get, ("count", "width", "height")) else None,
         "extra_body": {"parameters": fields} if is_tgi and fields and "parameters" not in fields else fields,
@@ -101,7 +102,7 @@ def study_from_flags(flags: Mapping[str, Any]) -> Study:
 def _in_flags(message: str) -> str:
     names = (
         {key: flag for flag, key in _KEYS.items()}
-        | {"slo": "slo"}
+        | {"slo": "slo", "demand": "demand"}
         | {f"images.{key}": flag for flag, key in _IMAGE_KEYS.items()}
     )
 

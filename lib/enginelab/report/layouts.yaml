@@ -2,25 +2,25 @@
 # nothing that is saved under notebooks/ reaches them. A test keeps those notebooks in step with it.
 reports:
   engine_comparison:
-    [answer, decision, highest_load, effects, throughput, frontier, latency, bottlenecks, replicas, labels,
+    [answer, fleet, decision, highest_load, effects, throughput, frontier, latency, bottlenecks, replicas, labels,
      distributions, goodput, timeline, verdicts, quality, results, checks, provenance]
   quantization:
-    [answer, decision, quality, highest_load, effects, throughput, latency, bottlenecks, replicas, labels,
+    [answer, fleet, decision, quality, highest_load, effects, throughput, latency, bottlenecks, replicas, labels,
      verdicts, results, checks, provenance]
   tuning:
-    [answer, decision, tuning, candidates, bottlenecks, replicas, labels, distributions, quality, results,
+    [answer, fleet, decision, tuning, candidates, bottlenecks, replicas, labels, distributions, quality, results,
      checks, provenance]
   decode_grid:
-    [answer, decision, grid, speedups, effects, throughput, frontier, latency, bottlenecks, replicas, labels,
+    [answer, fleet, decision, grid, speedups, effects, throughput, frontier, latency, bottlenecks, replicas, labels,
      distributions, goodput, timeline, verdicts, quality, results, checks, provenance]
   endpoint_profile:
-    [answer, highest_load, profile, bottlenecks, labels, distributions, throughput, latency, timeline,
+    [answer, fleet, highest_load, profile, bottlenecks, labels, distributions, throughput, latency, timeline,
      results, checks, provenance]
   capacity:
-    [answer, decision, capacity, cliff, bottlenecks, replicas, quality, plan, timeline, results, checks,
+    [answer, fleet, decision, capacity, cliff, bottlenecks, replicas, quality, plan, timeline, results, checks,
      provenance]
   compare_runs:
-    [answer, decision, differences, highest_load, tuning, throughput, frontier, latency, bottlenecks,
+    [answer, fleet, decision, differences, highest_load, tuning, throughput, frontier, latency, bottlenecks,
      replicas, distributions, verdicts, quality, results, checks, provenances]
   published_claims:
     [summary, head_to_head, method, decode, post, bentoml, lmdeploy, guide, thread, yours, reproduce, extend,
@@ -30,6 +30,11 @@ reports:
 sections:
   answer:
     views: [answer]
+  fleet:
+    heading: "## The fleet"
+    text: >-
+      What each arm needs to carry the study's `demand`, from its highest load within the SLO.
+    views: [fleet]
   decision:
     heading: "## Where each arm stands"
     views: [decision]

@@ -12,6 +12,7 @@ class Control(StrEnum):
     LIMITS = auto()
     LENGTHS = auto()
     PRICE = auto()
+    DEMAND = auto()
 
 
 @dataclass(frozen=True)
@@ -44,4 +45,4 @@ UNTAGGED = Tag()
 OWN_ARMS = Tag(needs=(Control.ARMS,))
 OWN_LIMITS = Tag(needs=(Control.LIMITS,))
 OWN_PRICE = Tag(needs=(Control.PRICE,))
-OWN_QUESTION = Tag(needs=(Control.ARMS, Control.LIMITS, Control.LENGTHS))
+OWN_QUESTION = Tag(needs=(Control.ARMS, Control.LIMITS, Control.LENGTHS, Control.DEMAND))

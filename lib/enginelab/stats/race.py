@@ -156,5 +156,20 @@ class Race:
         return leader.may_repeat or rival.may_repeat
 
 
+def cells_that_size_a_fleet(entrants: Iterable[Entrant], limits: Limits, repeats: int) -> list[Entrant]:
+    """What a race with a demand measures next: both sides of each arm's limit, until that is settled."""
+    entrants = sorted(entrants, key=lambda entrant: entrant.point.weight)
+    longest = [entrant for entrant in entrants if entrant.point.order[:2] == entrants[-1].point.order[:2]]
+    edges = []
+    for of_arm in group_by(longest, lambda entrant: entrant.arm).values():
+        carried = [
+            place
+            for place, entrant in enumerate(of_arm)
+            if entrant.meets(limits) and not entrant.pool.queue_grows
+        ]
+        edges += of_arm[carried[-1] : carried[-1] + 2] if carried else of_arm[:1]
+    return [edge for edge in edges if edge.repeats < repeats or (edge.may_repeat and edge.is_near(limits))]
+
+
 def _first_throughput(entrants: Sequence[Entrant]) -> float:
     return most_throughput(entrant.pool.trials[0].figures for entrant in entrants)

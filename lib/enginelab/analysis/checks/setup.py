@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from enginelab.analysis.arms import ArmRecord
+from enginelab.analysis.arms import ArmRecord, hardware_of
 from enginelab.analysis.checks.caches import check_caches
 from enginelab.analysis.checks.workloads import check_workloads
 from enginelab.analysis.finding import Finding
@@ -63,7 +63,8 @@ def check_setup(results: Results) -> Iterator[Finding]:
     if len(models) > 1:
         yield MixedModels(models)
     hardware = _distinct(arm.hardware for arm in arms)
-    if len(hardware) > 1:
+    kinds = _distinct(hardware_of(launch) for arm in arms for launch in arm.launches)
+    if len(kinds if results.study.demand else hardware) > 1:  # a fleet's cost allows for the number of GPUs
         yield MixedHardware(hardware)
     yield from _between_runs(results)
     yield from _between_imports(results)

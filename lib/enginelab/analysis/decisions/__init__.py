@@ -43,7 +43,7 @@ def decide(results: Results) -> Decision[Recommendation]:
 
 def decide_by_speed(results: Results) -> Decision[Recommendation]:
     """What the run would decide without its demand."""
-    return decide(replace(results, study=results.study.model_copy(update={"demand": None})))
+    return decide(results.with_demand(None))
 
 
 def _rule(results: Results) -> Rule:

@@ -10,6 +10,7 @@ from enginelab.analysis.decisions.budget import budget_caveats
 from enginelab.analysis.decisions.criteria import Criteria
 from enginelab.analysis.decisions.decision import Decision, Recommendation
 from enginelab.analysis.decisions.fleet import FleetWithWorseAnswers
+from enginelab.analysis.decisions.per_gpu import per_gpu_caveats
 from enginelab.analysis.decisions.search import LoadWithWorseAnswers
 from enginelab.analysis.decisions.tuning import UncheckedTuning
 from enginelab.analysis.decisions.worse_answers import WorseAnswers
@@ -39,6 +40,7 @@ def with_shared_caveats(results: Results, decision: Decision[Recommendation]) ->
     caveats = [
         *budget_caveats(results, recommendation),
         *_loops(results, recommendation),
+        *per_gpu_caveats(results, decision),
         *decision.caveats,
         *unjudged_checks(results.quality, recommendation.leading_arms),
         *_hidden_misses(results, recommendation),

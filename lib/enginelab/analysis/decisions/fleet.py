@@ -4,7 +4,8 @@
 fleets for one demand, so a report can answer many demands from one offer.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -38,6 +39,12 @@ class Offer:
         """A tuned arm and its untuned twin take part as one."""
         set_aside = {gain.set_aside for gain in self.gains}
         return [supply for supply in self.supplies.values() if supply.arm not in set_aside]
+
+    @property
+    def signature(self) -> Hashable:
+        """Offers that share it give the same recommendation for every demand."""
+        gains = tuple((gain.arm, gain.ground) for gain in self.gains)
+        return tuple(supply.signature for supply in self.supplies.values()), gains
 
     @cached_property
     def _weights(self) -> dict[str, float]:
@@ -118,11 +125,14 @@ def choose(offer: Offer, load: float) -> FleetRecommendation:
     entrants = {supply.arm: supply for supply in offer.entrants}
     twins = [pair for pair in offer.twins if pair.smaller.arm in entrants and pair.larger.arm in entrants]
 
-    def order(arm: str) -> tuple[float, bool, float]:
-        """At equal cost, a measured fleet comes first, and then the one with more room to spare."""
+    def order(arm: str) -> tuple[float, bool, float, float]:
+        """At equal cost, a measured fleet comes first, then more room to spare, and then faster replies."""
         fleet = fleets[arm]
         carried = fleet.replicas * fleet.load_per_replica.value
-        return offer.cost(arm, fleet.replicas), not fleet.is_measured, -carried
+        held = offer.supplies[arm].evidence.held
+        assert held
+        reply_ms = held.figures.get("latency_p50_ms", math.inf)
+        return offer.cost(arm, fleet.replicas), not fleet.is_measured, -carried, reply_ms
 
     by_cost = sorted(fleets, key=order)
     places = {arm: place for place, arm in enumerate(by_cost)}

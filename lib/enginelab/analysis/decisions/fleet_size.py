@@ -57,6 +57,10 @@ class Fleet:
         replicas, fewest, most = (max(at_least, replicas_for(load, carried)) for carried in loads)
         return cls(replica, load_per_replica, int(replicas), int(fewest), most, replicas_run)
 
+    def replicas_at(self, load: float) -> int:
+        """For another load, by multiplying alone."""
+        return replicas_needed(load, self.load_per_replica.value)
+
     @property
     def is_measured(self) -> bool:
         """Whether this very number of replicas ran, and carried the demand."""

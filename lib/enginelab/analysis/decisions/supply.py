@@ -1,7 +1,7 @@
 """The load that each arm was seen to carry within the SLO, from a search or from fixed loads."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -53,6 +53,16 @@ class Supply:
     @property
     def is_valid(self) -> bool:
         return not self.evidence.findings
+
+    @property
+    def signature(self) -> Hashable:
+        """All that its fleet and its words depend on. Cells go by name, since other peers make them anew."""
+        evidence = self.evidence
+        gap = evidence.gap
+        cells = (evidence.held, evidence.reached or evidence.missed, gap and gap.cell)
+        lack = gap and (gap.ground, repr(gap.findings), evidence.is_held_in_doubt)
+        loads = (self.load, self.reached_load, self.possible_load)
+        return self.arm, tuple(cell and cell.name for cell in cells), loads, self.is_valid, lack
 
 
 class Loads(NamedTuple):

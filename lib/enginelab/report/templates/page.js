@@ -1,7 +1,7 @@
 // A report's controls and tooltips. report/controls.py made every answer, and this script only looks one up.
 "use strict";
 const rounded = (value) => value.toLocaleString("en", value >= 99.95
-  ? { maximumFractionDigits: 0 } : { minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
+  ? { maximumFractionDigits: 0, roundingMode: "halfEven" } : { minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
 
 // A node is the place of a fork, or for a leaf, minus one minus its place.
 function findLeaf(tree, root, asked) {
@@ -18,11 +18,28 @@ function findLeaf(tree, root, asked) {
 
 const isValid = (asked) => [...asked.limits, asked.price].every((value) => value === null || value > 0);
 
-// `asked` has the place of a scope, whether each arm is ticked, and each limit and the price, or null.
+// The stored answer for a demand that is not the study's own, or the words for why the page has none.
+function findForDemand(data, asked) {
+  const { demand, words } = data;
+  if (!(asked.demand > 0) || (demand.isWhole && !Number.isInteger(asked.demand))) return words.invalidDemand;
+  const hasOwnLimits = asked.limits.every((limit, key) => limit === data.limits[key].value);
+  if (!demand.followsLimits && !hasOwnLimits) return words.demandNeedsOwnLimits;
+  if (!demand.followsArms && asked.arms.includes(false)) return words.demandNeedsAllArms;
+  const limits = demand.followsLimits ? asked.limits : [];
+  const span = findLeaf(demand, demand.roots[asked.scope], { ...asked, limits }).find(([most]) => asked.demand <= most);
+  return span ? demand.answers[span[1]] : words.demandTooLarge;
+}
+
+// `asked` has the place of a scope, whether each arm is ticked, and each limit, the price and the demand, or null.
 function lookUp(data, asked) {
   if (!isValid(asked)) return { headline: data.words.invalid };
   if (!asked.arms.includes(true)) return { headline: data.words.noArm };
-  const [headline, margin, leaders, point, cost] = findLeaf(data, data.scopes[asked.scope].root, asked);
+  const isOwnDemand = asked.demand === (data.demand?.value ?? null);
+  const found = isOwnDemand ? findLeaf(data, data.scopes[asked.scope].root, asked) : findForDemand(data, asked);
+  if (typeof found === "string") return { headline: found };
+  const [headline, margin, leaders, point, cost, monthlyCost] = found;
+  const text = (places) => places.map((place) => data.sentences[place]).join(". ");
+  const priced = (cost) => (cost && asked.price ? text(cost[0]) + rounded(cost[1] * asked.price) + text(cost[2]) : "");
   const holdsLimit = (range, key) => range && asked.limits[key] !== null
     && range[0] <= asked.limits[key] && asked.limits[key] <= range[1];
   const closeCalls = (data.closeCalls[point] ?? []).filter((call) => asked.arms[call.arm] && call.ranges.some(holdsLimit));
@@ -30,10 +47,10 @@ function lookUp(data, asked) {
     .map((arm) => (leaders.length > 1 ? `# ${arm.name}\n` : "") + arm[kind]).join("\n\n");
   return {
     leaders: leaders.map((place) => data.arms[place].name),
-    headline: data.texts[headline],
-    margin: data.texts[margin],
+    headline: `${text(headline)} ${priced(monthlyCost)}`.trimEnd(),
+    margin: text(margin),
     closeCalls: closeCalls.map((call) => call.text).join(" "),
-    cost: cost && asked.price ? data.texts[cost[0]] + rounded(cost[1] * asked.price) + data.texts[cost[2]] : "",
+    cost: priced(cost),
     deployLabel: commands("deploy") && data.words.deployLabel,
     deploy: commands("deploy"),
     commandLabel: commands("command") && data.words.commandLabel,
@@ -64,7 +81,7 @@ function follow(data, asked, answer, changed) {
   }
   for (const note of all("[data-instead]")) say(note, hasChanged(note.dataset.instead) ? data.words.hidden : "");
   for (const cell of all("[data-slo]")) cell.textContent = sloWord(cell.dataset.slo);
-  const echoes = { ...answer, changed: hasChanged("arms limits lengths") ? data.words.changed : "" };
+  const echoes = { ...answer, changed: hasChanged("arms limits lengths demand") ? data.words.changed : "" };
   for (const echo of all("[data-echo]")) say(echo, echoes[echo.dataset.echo]);
 }
 
@@ -84,6 +101,7 @@ for (const form of document.querySelectorAll(".ask form")) {
       arms: data.arms.map((_, place) => boxes[place]?.checked ?? true),
       limits: all(".limit input[type=number]").map(number),
       price: form.elements.price ? number(form.elements.price) : null,
+      demand: form.elements.demand ? number(form.elements.demand) : null,
     };
     const answer = lookUp(data, asked);
     for (const part of all("[data-part]")) say(part, answer[part.dataset.part]);
@@ -95,6 +113,7 @@ for (const form of document.querySelectorAll(".ask form")) {
       arms: asked.arms.includes(false),
       limits: all(".limit input[type=number]").some(isMoved),
       lengths: asked.scope > 0,
+      demand: all("[name=demand]").some(isMoved),
       price: all("[name=price]").some(isMoved),
     });
     scrollBy(0, form.getBoundingClientRect().top - top); // the controls stay under the pointer

@@ -17,6 +17,7 @@ from enginelab.report.text.causes import cause_sentences
 from enginelab.report.text.caveats import caveat_sentences
 from enginelab.report.text.fleet import priced_sentence
 from enginelab.report.text.limitations import limitations
+from enginelab.report.text.per_gpu import per_gpu_details
 from enginelab.report.text.standings import why_not_placed
 from enginelab.report.text.words import all_named, named
 
@@ -66,7 +67,11 @@ def answer_of(results: Results, decision: Decision[Recommendation]) -> Answer:
         headline=headline(results, recommendation),
         margin=margin(results, recommendation),
         caveats=[text for finding in decision.caveats for text in caveat_sentences(results, finding)],
-        details=[*wording.details(results, recommendation), *_passed_checks(results, recommendation)],
+        details=[
+            *wording.details(results, recommendation),
+            *per_gpu_details(results, decision),
+            *_passed_checks(results, recommendation),
+        ],
         limitations=limitations(results, decision),
         causes=cause_sentences(causes_of(results, decision)),
     )

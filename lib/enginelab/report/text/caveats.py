@@ -8,6 +8,7 @@ from enginelab.analysis.checks.workloads import MixedWorkloads
 from enginelab.analysis.decisions.caveats import HiddenMiss, Loops
 from enginelab.analysis.decisions.decision import LeftOut
 from enginelab.analysis.decisions.load_search import SearchCapped, ShortTrials
+from enginelab.analysis.decisions.per_gpu import OtherOrderPerGpu
 from enginelab.analysis.decisions.search import LoadWithWorseAnswers
 from enginelab.analysis.decisions.sweep import InvalidCell
 from enginelab.analysis.decisions.tuning import UncheckedTuning
@@ -19,6 +20,7 @@ from enginelab.common.text import count, join, rounded
 from enginelab.report.text.budget import budget_sentence
 from enginelab.report.text.flags import CHECK_WORDS, flag_text, flags_text
 from enginelab.report.text.fleet_details import fleet_sentence
+from enginelab.report.text.per_gpu import other_order_sentence
 from enginelab.report.text.quality import how_answers_differ
 from enginelab.report.text.race import race_sentence
 from enginelab.report.text.search import supported
@@ -60,6 +62,8 @@ def _of_arms(results: Results, finding: Finding) -> str | None:
         case LoadWithWorseAnswers(capacity, is_higher):
             supports = f"{arm_words(results, capacity.arm)} supports {supported(capacity)}"
             return f"{supports}, {'but' if is_higher else 'and'} {how_answers_differ(results, capacity.arm)}."
+        case OtherOrderPerGpu():
+            return other_order_sentence(results, finding)
         case InvalidCell(cell):
             return f"{named(cell.arm)}: {flags_text(cell.disqualifiers)}."
         case UnjudgedCheck(arms, check, cause):

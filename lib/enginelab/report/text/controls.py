@@ -9,12 +9,18 @@ from enginelab.common.text import rounded
 from enginelab.report.text.words import LATENCY_WORDS, arm_words
 from enginelab.stats.slo import latency_of, percentile_of
 from enginelab.store.metrics import THROUGHPUT
+from enginelab.study.demand import Demand
 
 SLO_WORDS = {True: "met", False: "missed", None: ""}
 ALL_LENGTHS = "All, and the longest decide"
 NEEDS_A_LIMIT = "The highest load depends on a latency limit, so set one."
+_IN_PYTHON = "In Python, rejudge can answer it."
 FIXED = {
     "invalid": "A limit or a price must be a number above zero.",
+    "invalidDemand": "The demand must be a number above zero, and a whole one for users.",
+    "demandNeedsOwnLimits": f"This page sizes another demand only for the study's own limits. {_IN_PYTHON}",
+    "demandNeedsAllArms": f"This page sizes another demand only with every arm ticked. {_IN_PYTHON}",
+    "demandTooLarge": f"That demand is larger than this page has answers for. {_IN_PYTHON}",
     "noArm": "Tick at least one arm.",
     "changed": "This answers your own question, as the controls below are set.",
     "hidden": "This part holds only for the study's own question. Reset the controls to see it.",
@@ -46,6 +52,11 @@ def cost_of(results: Results, cell: Cell) -> Cost | None:
             "A million output tokens cost ", cost_per_million_tokens(gpus, cell.figures[THROUGHPUT]), after
         )
     return None
+
+
+def demand_label(demand: Demand) -> str:
+    label = f"Demand, {'users at once' if demand.counts_users else 'requests a second'}"
+    return f"{label}, before {demand.headroom_percent:g}% headroom" if demand.headroom_percent else label
 
 
 def limit_label(key: str) -> str:

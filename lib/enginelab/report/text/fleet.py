@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from enginelab.analysis.decisions.decision import Decision, Ground, Status
 from enginelab.analysis.decisions.fleet import FleetRecommendation
+from enginelab.analysis.decisions.fleet_size import Fleet
 from enginelab.analysis.decisions.twins import Check
 from enginelab.analysis.results import Results
 from enginelab.common.text import count
@@ -41,10 +42,18 @@ def headline(results: Results, recommendation: FleetRecommendation) -> str:
     names = few_arms_words(results, arms)
     bound = "at most " if _may_be_smaller(recommendation, arms[0]) else ""
     opening = f"Run {names}. It" if len(arms) == 1 else f"{names} tie for the lowest cost. The first"
-    text = f"{opening} needs {bound}{layout_words(fleet)}."
+    text = f"{opening} needs {bound}{_full_layout(fleet)}."
     if any(gain.tuned_arm in arms for gain in offer.unchecked):
         text += f" {tuning.UNCHECKED}"
     return text
+
+
+def _full_layout(fleet: Fleet) -> str:
+    gpus_each = fleet.replica.gpus
+    if not gpus_each or fleet.replicas == 1:
+        return layout_words(fleet)
+    gpus = size_words(fleet.replica, fleet.replicas)
+    return f"{gpus}, as {fleet.replicas:,} replicas on {gpus_each} each ({fleet.origin})"
 
 
 def _may_be_smaller(recommendation: FleetRecommendation, arm: str) -> bool:

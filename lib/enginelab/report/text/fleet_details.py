@@ -104,7 +104,7 @@ def twin_sentence(recommendation: FleetRecommendation, ruling: Overruled) -> str
         return f"{named(smaller.arm)} carried the demand with {count(smaller.replicas_run, 'replica')}."
     carried = _carried_together(ruling.twins, counts_users=recommendation.offer.counts_users)
     predicted = count(recommendation.fleets[smaller.arm].replicas, "replica")
-    prediction = f"the {predicted} predicted from {named(smaller.arm)}"
+    prediction = f"the {predicted} predicted from a test of {smaller.replicas_run:,}"
     if ruling.check is not Check.CONFIRMED:
         return f"{carried}, so that measurement overrules {prediction}."
     is_measured = recommendation.fleets[ruling.by].is_measured

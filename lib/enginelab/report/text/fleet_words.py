@@ -25,7 +25,7 @@ def size_words(replica: Footprint, replicas: int) -> str:
 
 
 def layout_words(fleet: Fleet) -> str:
-    """Such as `4 replicas on 8 GPUs (predicted)`."""
+    """Such as `4 replicas on 8 GPUs (predicted)`. Those are the GPUs of all the replicas."""
     gpus = f" on {size_words(fleet.replica, fleet.replicas)}" if fleet.replica.gpus else ""
     return f"{count(fleet.replicas, 'replica')}{gpus} ({fleet.origin})"
 

@@ -3,6 +3,7 @@
 from enginelab.report.views.bottlenecks import bottlenecks
 from enginelab.report.views.capacity import cache_cliff, capacity
 from enginelab.report.views.curves import energy, frontier, goodput, latency, throughput
+from enginelab.report.views.fleet import fleet
 from enginelab.report.views.grid import grid_table, heat_maps, speedups
 from enginelab.report.views.labels import labels
 from enginelab.report.views.plan import plan
@@ -26,6 +27,7 @@ __all__ = [
     "distributions",
     "effects",
     "energy",
+    "fleet",
     "frontier",
     "goodput",
     "grid_table",

@@ -74,7 +74,10 @@ def _how_to_repeat(run: RunTables) -> Html:
     manifest = run.manifest
     clocks = [_CLOCKS[clock] for clock in run.requests["clock"].dropna().unique()]
     study = {key: value for key, value in manifest.parameters.items() if key != "out"}
-    study |= {"seed": manifest.seed, **run.results.query.keys}
+    judging = run.results.query.keys
+    study |= {"seed": manifest.seed, **judging}
+    if judging.get("demand"):
+        study["demand"] = judging["demand"].given()
     text = (
         f"enginelab {manifest.enginelab} sent the load from {manifest.machine.cores} "
         f"cores of {manifest.machine.cpu}, and timed it by {join(clocks or ['no clock'])}. "

@@ -1,6 +1,7 @@
 """What a report opens with: the answer, and where each arm stands."""
 
-from enginelab.analysis.decisions.decision import Status
+from enginelab.analysis.arms import hardware_of
+from enginelab.analysis.decisions.decision import Ground, Standing, Status
 from enginelab.analysis.decisions.tree import TreeTooLargeError
 from enginelab.analysis.results import Results
 from enginelab.common.text import count, join
@@ -80,10 +81,18 @@ def decision(run: RunTables) -> View:
     """Each arm's status, and the reason for it. `data` is the `decision` table."""
     standings = run.decided.standings
     lines = [
-        f"{named(arm)} {_STATUSES[standings[arm].status]}. {reason(run.results, run.decided, arm)}"
+        f"{named(arm)} {_status_words(run, standings[arm])}. {reason(run.results, run.decided, arm)}"
         for arm in best_first(run)
     ]
     return View(markup.explained(OWN_QUESTION, markup.bullets(lines)), data=run.decision)
+
+
+def _status_words(run: RunTables, standing: Standing) -> str:
+    if run.study.demand and standing.ground is Ground.SET_ASIDE:
+        return "is set aside"
+    return (
+        "costs more" if run.study.demand and standing.status is Status.SLOWER else _STATUSES[standing.status]
+    )
 
 
 def differences(run: RunTables) -> View:
@@ -100,7 +109,7 @@ def _about(results: Results) -> str:
     arms = results.arms.values()
     origins = dict.fromkeys(arm.origin for arm in arms) or [results.manifest.origin]
     models = dict.fromkeys(filter(None, (arm.settings.model for arm in arms)))
-    hardware = dict.fromkeys(filter(None, (arm.hardware for arm in arms)))
+    hardware = dict.fromkeys(_hardware_words(results))
     # An imported file may record neither, and what another arm records does not speak for it.
     if models and not all(arm.settings.model for arm in arms):
         models["an unrecorded model"] = None
@@ -114,6 +123,16 @@ def _about(results: Results) -> str:
         count(int(requests), "request"),
     ]
     return " · ".join(filter(None, parts))
+
+
+def _hardware_words(results: Results) -> list[str]:
+    """Arms on different numbers of one card share its name, as in `1 and 2 × NVIDIA H100`."""
+    each = dict.fromkeys(filter(None, (arm.hardware for arm in results.arms.values())))
+    gpu_counts = sorted({arm.gpu_count for arm in results.arms.values() if arm.hardware})
+    cards = {hardware_of(launch) for arm in results.arms.values() for launch in arm.launches} - {None}
+    if len(cards) == 1 and len(each) > 1:
+        return [f"{join(map(str, gpu_counts))} × {cards.pop()}"]
+    return list(each)
 
 
 def _dates(results: Results) -> str:

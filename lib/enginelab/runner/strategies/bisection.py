@@ -1,7 +1,7 @@
 """Find the highest load that each arm holds within the SLO, in as few trials as will do."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 
@@ -11,6 +11,7 @@ from enginelab.runner.strategies.base import Strategy
 from enginelab.runner.strategies.history import History
 from enginelab.runner.strategies.steps import Notice, RunChecks, Stage, Step, Visit, Work
 from enginelab.runner.task import Task
+from enginelab.sizing.fleet import replicas_needed
 from enginelab.stats.bracket import Bracket, LoadLatency
 from enginelab.stats.figures import ratio
 from enginelab.stats.race_ranking import ONE_REPEAT_FACTOR
@@ -160,10 +161,25 @@ class Bisection(Strategy):
         """A miss may have been bad luck, so it rules an arm out only well under a load that another holds."""
         if self._fails_quality(arm):
             return False
-        rivals = (rival for rival in self.study.arms if rival != arm and self._is_recommendable(rival))
-        surely_held = max((self._bracket(rival).low for rival in rivals), default=0)
+        rivals = [rival for rival in self.study.arms if rival != arm and self._is_recommendable(rival)]
         bracket = self._bracket(arm)
-        return ONE_REPEAT_FACTOR * max(bracket.fails_at, bracket.high + 1) > surely_held
+        most = ONE_REPEAT_FACTOR * max(bracket.fails_at, bracket.high + 1)
+        if self.study.demand:
+            return self._could_be_cheapest(arm, most, rivals)
+        return most > max((self._bracket(rival).low for rival in rivals), default=0)
+
+    def _could_be_cheapest(self, arm: str, most: float, rivals: Sequence[str]) -> bool:
+        """The replicas of an arm may overrule a cheaper prediction, so a study with any leaves no arm out."""
+        study = self.study
+        assert study.demand
+        arms = study.resolved_arms
+        is_in_other_unit = study.demand.counts_users != study.load_scale.counts_users
+        if is_in_other_unit or any(settings.replica_count > 1 for settings in arms.values()):
+            return True
+        load = study.demand.with_headroom / study.load_scale.step
+        held = {rival: self._bracket(rival).low for rival in rivals}
+        costs = [replicas_needed(load, low) * arms[rival].total_gpus for rival, low in held.items() if low]
+        return replicas_needed(load, most) * arms[arm].total_gpus <= min(costs, default=math.inf)
 
     def _is_recommendable(self, arm: str) -> bool:
         history = self.history
@@ -174,6 +190,8 @@ class Bisection(Strategy):
         """One trial at the leader's load tells whether an arm is worth more."""
         if self._is_beaten(arm):
             return None
+        if self.study.demand:  # an arm that holds less may yet cost less
+            return self._narrow(arm)
         lead = self._lead()
         return lead if self._bracket(arm).holds < lead else self._narrow(arm)
 
@@ -182,6 +200,8 @@ class Bisection(Strategy):
         return max((self._bracket(arm).holds for arm in eligible), default=0)
 
     def _is_beaten(self, arm: str) -> bool:
+        if self.study.demand:
+            return not self._could_lead(arm)
         return self._fails_quality(arm) or self._bracket(arm).fails_at <= self._lead()
 
     def _fails_quality(self, arm: str) -> bool:

@@ -9,7 +9,7 @@ from enginelab.runner.strategies.steps import RunChecks, Stage, Step, Visit, Wor
 from enginelab.runner.strategies.sweep import SweepStrategy
 from enginelab.runner.strategies.wording import Forecast
 from enginelab.runner.task import Task
-from enginelab.stats.race import Entrant, Race
+from enginelab.stats.race import Entrant, Race, cells_that_size_a_fleet
 from enginelab.stats.race_ranking import MOST_REPEATS
 from enginelab.stats.trial import Pool, TrialStats
 
@@ -34,6 +34,11 @@ class RaceStrategy(SweepStrategy):
             f"until one wins, the leaders are known to be within {self.study.margin_percent:g}%, "
             f"or they have {MOST_REPEATS} repeats."
         )
+        if self.study.demand:
+            rule = (
+                "Every cell is measured once. Each arm's heaviest load within the SLO, and the next one, "
+                f"then get {self.study.fixed_repeats} repeats, or up to {MOST_REPEATS} near a limit."
+            )
         return [rule, *super().describe(forecast)]
 
     def _progress(self) -> tuple[int, int]:
@@ -70,6 +75,8 @@ class RaceStrategy(SweepStrategy):
         return None
 
     def _open_cells(self) -> list[Entrant]:
+        if self.study.demand:
+            return cells_that_size_a_fleet(self._entrants(), self.study.slo, self.study.fixed_repeats)
         race = Race(self._entrants(), self.study.slo, self.study.margin_percent / 100)
         # An arm whose last launch failed is not recommended until it has started again.
         unproven = [cell for cell in race.contenders if cell.arm in self.history.review.failed_to_relaunch]

@@ -63,7 +63,11 @@ def framed(title: str, about: str, height_in: float, tag: Tag) -> Iterator[Axes]
 
 def workload_words(run: RunTables, point: Point | None, arms: Iterable[str]) -> str:
     """With the origin of the figures."""
-    origins = " and ".join(dict.fromkeys(run.arms[arm].origin for arm in arms))
+    return workload_from(run, point, (run.arms[arm].origin for arm in arms))
+
+
+def workload_from(run: RunTables, point: Point | None, each_origin: Iterable[str]) -> str:
+    origins = " and ".join(dict.fromkeys(each_origin))
     if run.study.has_sessions:
         return f"{origins}, with coding agents' sessions"
     if run.study.mix:
