@@ -128,6 +128,7 @@ def test_the_twin_that_ran_nearer_to_the_fleet_speaks_for_both(
     assert (column(run, "replicas")[winner], column(run, "origin")[winner]) == (replicas, origin)
     assert column(run, "load_per_replica")["two"] == together / 2
     assert words in run.answer.margin
+    assert run.answer.headline.startswith("Run" if origin == "measured" else "The demand needs")
 
 
 def test_replicas_that_were_never_put_under_enough_load_overrule_nothing(out):

@@ -41,8 +41,14 @@ def headline(results: Results, recommendation: FleetRecommendation) -> str:
     fleet = recommendation.fleets[arms[0]]
     names = few_arms_words(results, arms)
     bound = "at most " if _may_be_smaller(recommendation, arms[0]) else ""
-    opening = f"Run {names}. It" if len(arms) == 1 else f"{names} tie for the lowest cost. The first"
-    text = f"{opening} needs {bound}{_full_layout(fleet)}."
+    needs = f"{bound}{_full_layout(fleet)}"
+    if len(arms) > 1:
+        text = f"{names} tie for the lowest cost. The first needs {needs}."
+    elif results.stored_arms[arms[0]].settings.replicas and not fleet.is_measured:
+        # Its name may hold another number of replicas than the one to run.
+        text = f"The demand needs {needs}, set up as in the test of {names}."
+    else:
+        text = f"Run {names}. It needs {needs}."
     if any(gain.tuned_arm in arms for gain in offer.unchecked):
         text += f" {tuning.UNCHECKED}"
     return text
