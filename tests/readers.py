@@ -75,9 +75,9 @@ def _cells_of(run, arms, lengths):
 
 
 def pythons_answer(run, asked):
-    """The headline, the margin, the arms whose commands are shown, and the cost of a million tokens."""
+    """The headline, the margin, the arms to deploy with their flags, and the cost of a million tokens."""
     if (run.study.kind.searches_load or asked.demand) and not asked.limits:
-        return NEEDS_A_LIMIT, "", [], None
+        return NEEDS_A_LIMIT, "", {}, None
     wanted = {"arm": asked.arms}
     if asked.lengths != ALL_LENGTHS:
         point = _cells_of(run, asked.arms, asked.lengths)[0].point
@@ -89,7 +89,12 @@ def pythons_answer(run, asked):
         cell.figures["cost_per_million_tokens"] for cell in recommendation.leaders if not cell.plays_sessions
     ]
     cost = rounded(costs[0]) if costs and costs[0] > 0 else None
-    return judged.answer.headline, judged.answer.margin, arms_with_commands(recommendation), cost
+    fleets = judged.decided.fleets
+    arms = {
+        arm: f" --replicas {fleets[arm].replicas}" if fleets else ""
+        for arm in arms_with_commands(recommendation)
+    }
+    return judged.answer.headline, judged.answer.margin, arms, cost
 
 
 def look_up(data, asked):
@@ -111,7 +116,7 @@ def look_up(data, asked):
 
     amount = rounded(cost[1] * asked.price) if cost and "million" in text(cost[0]) else None
     ending = f" {text(monthly[0])}{rounded(monthly[1] * asked.price)}{text(monthly[2])}" if monthly else ""
-    return text(headline) + ending, text(margin), [names[arm] for arm in arms], amount
+    return text(headline) + ending, text(margin), {names[arm]: text(flags) for arm, flags in arms}, amount
 
 
 def _leaf(tree, node, chosen, limits_ms):

@@ -100,7 +100,8 @@ def test_the_page_agrees_with_rejudge_for_any_limits_and_arms(visit, reports, na
         headline, margin, arms, cost = pythons_answer(run, asked)
         assert (shown["headline"], shown["margin"]) == (headline, margin), asked
         commands = [line for line in shown["deploy"].splitlines() if line.startswith("enginelab")]
-        assert commands == list(filter(None, (deploy_command(run.results, arm) for arm in arms))), asked
+        deploying = {arm: deploy_command(run.results, arm) for arm in arms}
+        assert commands == [command + arms[arm] for arm, command in deploying.items() if command], asked
         assert not cost or f"tokens cost {cost} with" in shown["cost"], asked
         headlines.add(headline)
     assert len(headlines) > 5
@@ -133,6 +134,7 @@ def test_a_run_without_a_demand_takes_one_for_its_own_limits(visit, example):
     page = visit(example)
     page.fill("[name=demand]", "30")
     assert part(page, "headline") == load_run("example").rejudge(demand={"users": 30}).answer.headline
+    assert "enginelab deploy example --arm ollama --out deploy --replicas 8" in part(page, "deploy")
     page.fill("[name=ttft_p95_ms]", "123")
     assert "only for the study's own limits" in part(page, "headline")
 

@@ -10,7 +10,7 @@ from enginelab.analysis.decisions.tree import Tree
 from enginelab.analysis.results import Results
 from enginelab.report.text import answer
 from enginelab.report.text import controls as words
-from enginelab.report.text.deploying import arms_with_commands
+from enginelab.report.text.deploying import arms_with_commands, fleet_flags
 from enginelab.report.text.fleet import monthly_cost
 from enginelab.study.point import Point
 
@@ -21,7 +21,7 @@ Json = dict[str, Any]
 class PageAnswer(NamedTuple):
     headline: str
     margin: str = ""
-    arms: tuple[str, ...] = ()  # whose commands are shown
+    arms: tuple[tuple[str, str], ...] = ()  # whose commands are shown, each with further flags for `deploy`
     point: Point | None = None  # whose close calls are shown
     cost: words.Cost | None = None
     monthly_cost: words.Cost | None = None  # of a fleet, which ends the headline
@@ -45,7 +45,7 @@ def answer_for(results: Results, recommendation: Recommendation) -> PageAnswer:
     return PageAnswer(
         headline,
         answer.margin(results, recommendation),
-        tuple(arms_with_commands(recommendation)),
+        tuple((arm, fleet_flags(recommendation, arm)) for arm in arms_with_commands(recommendation)),
         recommendation.point if has_one_load else None,
         words.cost_of(results, leaders[0]) if leaders else None,
         monthly,
@@ -70,7 +70,7 @@ class Packer:
         return [
             self._text(found.headline),
             self._text(found.margin),
-            [self.arms[arm] for arm in found.arms],
+            [[self.arms[arm], self._text(flags)] for arm, flags in found.arms],
             found.point and self._points[found.point],
             self._cost(found.cost),
             self._cost(found.monthly_cost),

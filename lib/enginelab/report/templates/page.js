@@ -43,10 +43,11 @@ function lookUp(data, asked) {
   const holdsLimit = (range, key) => range && asked.limits[key] !== null
     && range[0] <= asked.limits[key] && asked.limits[key] <= range[1];
   const closeCalls = (data.closeCalls[point] ?? []).filter((call) => asked.arms[call.arm] && call.ranges.some(holdsLimit));
-  const commands = (kind) => leaders.map((place) => data.arms[place]).filter((arm) => arm[kind])
+  const withFlags = (arm, flags) => ({ ...arm, deploy: arm.deploy && arm.deploy + text(flags) });
+  const commands = (kind) => leaders.map(([place, flags]) => withFlags(data.arms[place], flags)).filter((arm) => arm[kind])
     .map((arm) => (leaders.length > 1 ? `# ${arm.name}\n` : "") + arm[kind]).join("\n\n");
   return {
-    leaders: leaders.map((place) => data.arms[place].name),
+    leaders: leaders.map(([place]) => data.arms[place].name),
     headline: `${text(headline)} ${priced(monthlyCost)}`.trimEnd(),
     margin: text(margin),
     closeCalls: closeCalls.map((call) => call.text).join(" "),

@@ -4,6 +4,7 @@ import shlex
 
 from enginelab.analysis.arms import ArmRecord
 from enginelab.analysis.decisions.decision import Recommendation
+from enginelab.analysis.decisions.fleet import FleetRecommendation
 from enginelab.analysis.results import Results
 from enginelab.common import resources
 from enginelab.store.scrub import HIDDEN_NOTE
@@ -37,3 +38,10 @@ def deploy_command(results: Results, name: str) -> str | None:
 def arms_with_commands(recommendation: Recommendation) -> list[str]:
     """A leader that holds fewer users than were wanted has them too, since several copies of it may do."""
     return recommendation.leading_arms if recommendation.meets_slo and not recommendation.doubts else []
+
+
+def fleet_flags(recommendation: Recommendation, arm: str) -> str:
+    """What follows an arm's command. `deploy` reads the stored run, whose demand may not be the one asked."""
+    if not isinstance(recommendation, FleetRecommendation):
+        return ""
+    return f" --replicas {recommendation.fleets[arm].replicas}"

@@ -11,7 +11,7 @@ from enginelab.report.markup import Html
 from enginelab.report.tables import RunTables
 from enginelab.report.tags import OWN_LIMITS, OWN_QUESTION
 from enginelab.report.text.answer import reason
-from enginelab.report.text.deploying import arms_with_commands, deploy_command
+from enginelab.report.text.deploying import arms_with_commands, deploy_command, fleet_flags
 from enginelab.report.text.first_screen import definitions, first_caveats, target_sentence
 from enginelab.report.text.words import named, terms
 from enginelab.report.view import View
@@ -73,7 +73,7 @@ def _method(run: RunTables, shown_caveats: list[str]) -> Html:
     if words.details:
         details = markup.heading("The figures behind the answer") + markup.bullets(words.details)
         parts.append(markup.tagged(OWN_QUESTION, details))
-    commands = [_commands(results, arm) for arm in arms_with_commands(run.decided.recommendation)]
+    commands = [_commands(run, arm) for arm in arms_with_commands(run.decided.recommendation)]
     return markup.joined([*parts, markup.tagged(OWN_QUESTION, markup.joined(commands)), _controls(results)])
 
 
@@ -146,7 +146,8 @@ def _dates(results: Results) -> str:
     return dates if all(starts) else f"{dates} and an unrecorded date"
 
 
-def _commands(results: Results, name: str) -> Html:
+def _commands(run: RunTables, name: str) -> Html:
+    results = run.results
     arm = results.arms[name]
     if not arm.latest.command:
         return (
@@ -157,7 +158,7 @@ def _commands(results: Results, name: str) -> Html:
     parts = []
     if deploying := deploy_command(results, name):
         parts.append(markup.paragraph(f"To serve users with {named(name)}, give `deploy` this run's folder:"))
-        parts.append(markup.code(deploying))
+        parts.append(markup.code(deploying + fleet_flags(run.decided.recommendation, name)))
     measured = markup.note(_FOR_MEASURING) + markup.code(arm.latest.script or "")
     return markup.joined([*parts, markup.folded(f"The measured command of {named(name)}", measured)])
 
