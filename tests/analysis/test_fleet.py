@@ -277,3 +277,8 @@ def test_the_same_order_for_each_gpu_is_no_catch(out):
     assert not any("each GPU" in caveat for caveat in run.answer.caveats)
     assert "the same order" in run.answer.details[-1]
     assert "each GPU" not in " ".join(run.select(arm="tp2").answer.details)
+
+
+def test_one_lucky_trial_at_the_heaviest_load_does_not_count_as_meeting_it(out):
+    run = for_rate(fleet_run(out, {"a": Layout(2, lucky=4)}, levels=[2, 4]), 16)
+    assert run.answer.margin.endswith("carried 2 requests/s. The measurement allows 1 to 8 GPUs.")

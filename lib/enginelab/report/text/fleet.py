@@ -122,8 +122,10 @@ def _basis(recommendation: FleetRecommendation, arm: str) -> str:
 
 def _how_sure(recommendation: FleetRecommendation, arm: str) -> Iterator[str]:
     fleet = recommendation.fleets[arm]
-    if fleet.load_per_replica.high == math.inf and fleet.fewest_replicas < fleet.replicas:
-        yield "It met the target at the heaviest load that was tried, so the fleet may be smaller."
+    evidence = recommendation.offer.supplies[arm].evidence
+    met_the_heaviest = not evidence.missed and evidence.reached is evidence.held
+    if met_the_heaviest and fleet.fewest_replicas < fleet.replicas:
+        yield "It met the target at the heaviest load that was measured, so the fleet may be smaller."
         if fleet.most_replicas == fleet.replicas:
             return
     if span := range_words(fleet):
