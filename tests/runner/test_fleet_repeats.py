@@ -12,7 +12,7 @@ DEMAND = {"users": 48}
 
 def repeated_loads(arms, **keys):
     study = study_of(arms, repeats="auto", **keys)
-    _, history = play(study, MadeUpArms(LIMITS | {"twice": 8}))
+    _, history = play(study, MadeUpArms(LIMITS | {"twice": 8, "four": 48}))
     trials = Counter((arm, trial.point.level) for arm in arms for trial in history.trials_of(arm))
     return {cell for cell, number in trials.items() if number > 1}
 
@@ -26,6 +26,12 @@ def test_a_search_confirms_the_cheapest_arm(budget):
 def test_a_search_confirms_replicas_that_could_overrule_a_prediction():
     arms = {"tp2": {"tp": 2}, "twice": {"tp": 2, "replicas": 2}}
     assert {arm for arm, _ in repeated_loads(arms, concurrency="auto", demand=DEMAND)} == set(arms)
+
+
+def test_replicas_rule_out_an_arm_that_surely_costs_more():
+    arms = ARMS | {"four": {"tp": 2, "replicas": 4}}
+    repeated = {arm for arm, _ in repeated_loads(arms, concurrency="auto", demand=DEMAND)}
+    assert repeated == {"tp2", "four"}
 
 
 def test_a_race_repeats_both_sides_of_each_arms_limit():

@@ -169,17 +169,21 @@ class Bisection(Strategy):
         return most > max((self._bracket(rival).low for rival in rivals), default=0)
 
     def _could_be_cheapest(self, arm: str, most: float, rivals: Sequence[str]) -> bool:
-        """The replicas of an arm may overrule a cheaper prediction, so a study with any leaves no arm out."""
+        """Replicas may overrule a prediction, so in a study that has some, only they rule an arm out."""
         study = self.study
         assert study.demand
         arms = study.resolved_arms
-        is_in_other_unit = study.demand.counts_users != study.load_scale.counts_users
-        if is_in_other_unit or any(settings.replica_count > 1 for settings in arms.values()):
+        replicated = [name for name, settings in arms.items() if settings.replica_count > 1]
+        if arm in replicated or study.demand.counts_users != study.load_scale.counts_users:
             return True
         load = study.demand.with_headroom / study.load_scale.step
-        held = {rival: self._bracket(rival).low for rival in rivals}
-        costs = [replicas_needed(load, low) * arms[rival].total_gpus for rival, low in held.items() if low]
-        return replicas_needed(load, most) * arms[arm].total_gpus <= min(costs, default=math.inf)
+
+        def gpus_needed(name: str, held: float) -> int:
+            return replicas_needed(load, held / arms[name].replica_count) * arms[name].layout.gpus
+
+        held = {rival: self._bracket(rival).low for rival in rivals if rival in replicated or not replicated}
+        rivals_gpus = [gpus_needed(rival, low) for rival, low in held.items() if low]
+        return gpus_needed(arm, most) <= min(rivals_gpus, default=math.inf)
 
     def _is_recommendable(self, arm: str) -> bool:
         history = self.history
