@@ -19,6 +19,9 @@ from enginelab.report.views.curves import best_first
 from enginelab.report.views.first_picture import first_picture
 from enginelab.report.views.first_picture.frame import Picture
 
+_OTHER_DEPLOYMENTS = (
+    "That writes a compose file. `--format kubernetes` writes manifests, and `--replicas` sets the copies."
+)
 _FOR_MEASURING = "It is set up for the benchmark's lengths and this host's paths, and not for users."
 _TOO_LARGE = "This run is too large for the page's controls. In Python, `select` part of it first."
 _STATUSES = {
@@ -159,6 +162,7 @@ def _commands(run: RunTables, name: str) -> Html:
     if deploying := deploy_command(results, name):
         parts.append(markup.paragraph(f"To serve users with {named(name)}, give `deploy` this run's folder:"))
         parts.append(markup.code(deploying + fleet_flags(run.decided.recommendation, name)))
+        parts.append(markup.note(_OTHER_DEPLOYMENTS))
     measured = markup.note(_FOR_MEASURING) + markup.code(arm.latest.script or "")
     return markup.joined([*parts, markup.folded(f"The measured command of {named(name)}", measured)])
 
