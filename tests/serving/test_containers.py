@@ -264,16 +264,15 @@ def check_the_routing(fleet):
         assert all(map(fleet.answers, sessions))
         return [fleet.served(f"replica-{index}") - earlier for index, earlier in enumerate(before)]
 
-    sessions = [f"session-{index}" for index in range(6)]
-    assert sorted(spread(4 * ["one"])) == [0, 4]
-    shares = spread(sessions)
-    assert min(shares) > 0
+    assert sorted(spread(3 * ["one"])) == [0, 3]
+    sessions = [f"session-{index}" for index in range(4)]
+    assert spread(sessions) == [2, 2]
     fleet.compose("kill", "replica-1")
     wait_for(lambda: fleet.healthy_replicas() == 1)
-    assert spread(sessions) == [6, 0]
+    assert spread(sessions) == [4, 0]
     fleet.compose("start", "replica-1")
     wait_for(lambda: fleet.healthy_replicas() == 2)
-    assert spread(sessions) == shares
+    assert spread(["new", "newer"]) == [0, 2]
 
 
 def test_a_killed_runner_leaves_no_container(client, out, tmp_path):

@@ -145,5 +145,5 @@ def _routing_warnings(policy: Policy | None, replicas: int) -> list[str]:
         return []
     return [
         f"Clients must send the header {router.SESSION_HEADER}, with one value for all the turns of a "
-        "conversation. Without it, the turns go to different replicas and miss their cache."
+        "conversation. Without it, turns may miss their cache, and the load may be uneven."
     ]
