@@ -284,7 +284,8 @@ def test_replicas_are_varied_raced_and_checked_for_quality(checkpoint, out):
     assert all(run.cells["repeats"] >= 2)
 
 
-@pytest.mark.usefixtures("fake_router", "no_gpu")
+@pytest.mark.engine
+@pytest.mark.usefixtures("real_router", "no_gpu")
 def test_a_tuner_tries_another_router_on_a_cluster(checkpoint, out):
     arm = replicated() | {"vary": {"router": ["cache_aware"]}}
     run = measure(study(out, {"a": arm}, notebook="tuning", model=checkpoint, cluster="local", launches=2))
