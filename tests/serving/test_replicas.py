@@ -36,6 +36,7 @@ from helpers import (
     trials_in,
     wait_for,
 )
+from made_up_launch import measured
 
 NO_LENGTHS = dict.fromkeys(["input_tokens", "output_tokens", "requests"])
 
@@ -224,6 +225,15 @@ def test_too_few_gpus_are_said_before_anything_starts(checkpoint, out, tmp_path)
 
 
 @pytest.mark.usefixtures("bare_machine")
+@pytest.mark.parametrize("engine", ["vllm", "sglang", "lmdeploy"])
+def test_only_a_replica_keeps_idle_connections_for_the_router(engine, tmp_path):
+    def command(**arm):
+        return measured(tmp_path / str(len(arm)), engine, **arm).results.arms["a"].latest.command
+
+    assert "TIMEOUT_KEEP_ALIVE=120" in command(replicas=1, router="round_robin")
+    assert "KEEP_ALIVE" not in command()
+
+
 def test_a_dry_run_shows_every_command_and_what_is_installed(tmp_path):
     arm = {"engine": "vllm", "tp": 2, "replicas": 2, "router": "cache_aware", "runtime": "docker"}
     parameters = study(tmp_path / "run", {"a": arm}, model="meta-llama/Llama-3.1-8B-Instruct")

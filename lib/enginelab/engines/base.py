@@ -33,6 +33,7 @@ class ServerConfig:
     state_dir: Path  # writable, and kept between launches
     gpu_count: int  # 0 on a CPU
     threads: int | None = None  # where it shares the CPU with other replicas
+    keep_alive_s: int | None = None  # of an idle connection, where a router reuses its connections
     neighbours: int = 0  # earlier replicas on the same network, whose fixed ports it must keep clear of
     tp: int
     gpu_memory_bytes: int | None = None  # of each

@@ -72,7 +72,8 @@ def _command(config: ServerConfig) -> Command:
         "--generation-config": not config.own_sampling and "lmdeploy",
     }
     note = "LMDeploy runs its PyTorch backend, since TurboMind lacks a setting of this arm"
-    return Command(flags, [config.weights], notes=[note] if pytorch else [])
+    env = {"UVICORN_TIMEOUT_KEEP_ALIVE": config.keep_alive_s}
+    return Command(flags, [config.weights], env, notes=[note] if pytorch else [])
 
 
 def _knobs(place: Workplace) -> list[Knob]:

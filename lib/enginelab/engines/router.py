@@ -21,6 +21,8 @@ POLICIES: dict[Policy, str] = {
     "least_load": "power_of_two",
     "cache_aware": "sticky_least_loaded",
 }
+# It reuses an idle connection, and a request fails if the engine closes that one just then.
+KEEP_ALIVE_S = 120
 _REQUEST_TIMEOUT_S = 7 * 24 * 3600  # it covers the whole reply, so only the client's own limit should apply
 _NEVER = 1_000_000  # failed health checks in a row
 

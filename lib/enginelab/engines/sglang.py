@@ -125,7 +125,7 @@ def _command(config: ServerConfig) -> Command:
         "--enable-cache-report": True,
         "--enable-metrics": True,
     }
-    env = {"SGLANG_CACHE_DIR": config.state_dir / "sglang"}
+    env = {"SGLANG_CACHE_DIR": config.state_dir / "sglang", "SGLANG_TIMEOUT_KEEP_ALIVE": config.keep_alive_s}
     command = Command(
         flags, env=env, notes=_headroom_notes(config), optional_flags=(_GRAPH_LIMIT, _STATES_A_PATH)
     )

@@ -93,6 +93,7 @@ def _command(config: ServerConfig) -> Command:
     env = {
         "VLLM_NO_USAGE_STATS": 1,
         "VLLM_HOST_IP": "127.0.0.1",
+        "VLLM_HTTP_TIMEOUT_KEEP_ALIVE": config.keep_alive_s,
         "VLLM_CACHE_ROOT": config.state_dir / "vllm",
     }
     if lmcache and arm.kv_offload_gb:

@@ -14,6 +14,7 @@ from enginelab.common.text import slug
 from enginelab.engines.base import Command, Engine, ServerConfig
 from enginelab.engines.flags import flag_names, same_flag
 from enginelab.engines.parsers import Parsers, family_of
+from enginelab.engines.router import KEEP_ALIVE_S
 from enginelab.serving import own_files
 from enginelab.serving.fitting import memory_plan, most_users
 from enginelab.serving.memory_plan import MemoryPlan
@@ -206,6 +207,7 @@ def _server_config(
         state_dir=state_dir(setup),
         gpu_count=len(setup.devices),
         threads=len(setup.own_cores) or None,
+        keep_alive_s=KEEP_ALIVE_S if arm.router_policy else None,
         neighbours=0 if published else setup.replica,
         tp=setup.layout.tp,
         gpu_memory_bytes=memory.deployment.gpu.memory_bytes if memory.deployment else None,
