@@ -41,6 +41,14 @@ def test_every_engines_fleet_has_one_port_which_needs_the_key(engine, out, tmp_p
     assert len(read["volumes"]) == (2 if engine in ("llama.cpp", "ollama") else 1)
 
 
+def test_slots_on_a_cpu_are_cut_to_the_measured_machines_memory(out, tmp_path):
+    on_a_cpu = {"gpus": [], "memory": None, "machine": {"memory_bytes": 32 << 30}}
+    fleet, text = services(measured(out, "llama.cpp", launch=on_a_cpu, users=256), tmp_path)
+    # 90% of 32 GiB, less 8 of weights and 4 of overhead, at 1 GiB for a window of 8,192 tokens
+    assert after(fleet["server"], "-np") == "16"
+    assert "where 256 were measured, since no more of this window fit in its share" in text
+
+
 def test_an_arms_own_replicas_and_policy_are_the_default(out, tmp_path):
     gpus = [2, 3, 4, 5]
     launch = {"gpus": gpus, "machine": EIGHT_GPUS}

@@ -1,16 +1,18 @@
 """The window and the sequences of a deployed server, held against the model's limit and the GPU's memory."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from enginelab import sizing
 from enginelab.analysis.arms import ArmRecord
-from enginelab.common.errors import InputError
+from enginelab.common.errors import InputError, LabError
 from enginelab.common.text import count
 from enginelab.deploy import options
 from enginelab.engines.base import Engine
 from enginelab.serving.weights.config import known_config
+from enginelab.sizing.units import GIB
 from enginelab.study.arm import Arm
 
 _ROOMY_TOKENS = 32_768  # the default, where arithmetic says that it fits
@@ -66,6 +68,8 @@ def choose_window(
             option = "--max-sequences" if deployment.pooled_states and asked_sequences else "--context"
             raise InputError(f"a window of {tokens:,} tokens does not fit: {why}; give a smaller `{option}`")
         running, warnings = _sequences_that_fit(deployment, engine, tokens, sequences)
+    elif is_larger and (host := _on_the_measured_cpu(record, arm, engine)):
+        running = max(1, min(sequences, sizing.fit(host, tokens).sequences.low))
     elif is_larger:
         unknown = "the GPU or the model is unknown" if record.gpu_count else "no GPU was measured"
         warnings.append(f"The window was not checked against memory, since {unknown}.")
@@ -85,9 +89,10 @@ def choose_window(
     if running < sequences:
         arm = options.without(arm, rules.sequence_options)
         origin = "asked for" if asked_sequences else "measured"
+        memory = "the GPU's memory" if deployment else "its share of the measured machine's memory"
         differences.append(
             f"It has {count(running, 'slot')}, where {sequences:,} were {origin}, since no more of this "
-            "window fit in the GPU's memory. Further requests wait."
+            f"window fit in {memory}. Further requests wait."
         )
     elif asked_sequences:
         differences.append(_resized(sequences, measured_sequences))
@@ -133,6 +138,19 @@ def _deployment(record: ArmRecord, arm: Arm, engine: Engine, growth: float) -> s
         return None
     kept = deployment.pooled_sessions * engine.memory.states_a_session
     return replace(deployment, pooled_states=kept + round((deployment.pooled_states - kept) * growth))
+
+
+def _on_the_measured_cpu(record: ArmRecord, arm: Arm, engine: Engine) -> sizing.Deployment | None:
+    """For an engine that reserves every slot's window. A benchmark's many small slots may grow too large."""
+    launch = record.latest
+    config = launch.config or known_config(arm.model or "")
+    memory_bytes = launch.machine.memory_bytes if launch.machine else 0
+    if record.gpu_count or not (engine.has_slots and config and memory_bytes):
+        return None
+    share = sizing.GpuSpec("CPU", memory_bytes / record.replica_count / GIB)
+    with suppress(LabError):  # arithmetic does not know this model
+        return sizing.deploy(config, share, kv_dtype=arm.kv_dtype, gguf_bytes=launch.gguf_bytes)
+    return None
 
 
 def _default(
