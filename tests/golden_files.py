@@ -26,6 +26,7 @@ TABLES = [
     "capacity",
     "tuning",
     "candidates",
+    "fleet",
 ]
 
 
