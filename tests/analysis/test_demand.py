@@ -156,6 +156,7 @@ def test_an_unfinished_search_is_a_doubt_only_if_it_could_be_cheaper(out, loads,
     run = for_rate(fleet_run(out, {"done": Layout(12, tp=2), "open": Layout(2, loads=loads)}), 48)
     assert run.decided.recommendation.arms == arms
     assert list(run.decided.recommendation.doubts) == ([] if arms else ["open"])
+    assert arms or "done leads, with 4 replicas on 8 GPUs (predicted)" in run.answer.margin
 
 
 @pytest.mark.parametrize("levels", [None, [4, 12, 20]], ids=["search", "sweep"])
@@ -277,6 +278,19 @@ def test_the_same_order_for_each_gpu_is_no_catch(out):
     assert not any("each GPU" in caveat for caveat in run.answer.caveats)
     assert "the same order" in run.answer.details[-1]
     assert "each GPU" not in " ".join(run.select(arm="tp2").answer.details)
+
+
+def test_the_load_that_ends_a_range_is_named_even_if_one_trial_met_a_heavier_one(out):
+    run = for_rate(fleet_run(out, {"a": Layout(4, loads=(4, 4.2, 6, 8), lucky=6)}), 20)
+    assert "It carried no more because at 4.2 requests/s" in " ".join(run.answer.details)
+
+
+def test_the_cause_of_a_fleet_comes_from_the_same_engine_alone():
+    run = load_run("example-fleet")
+    known = run.bottlenecks.query("bottleneck != 'unknown'")
+    assert set(known.arm) == {"single"}
+    assert run.decided.recommendation.arms == ["pair"]
+    assert "single" in run.answer.causes[0]
 
 
 def test_one_lucky_trial_at_the_heaviest_load_does_not_count_as_meeting_it(out):

@@ -8,6 +8,7 @@ from enginelab.analysis.decisions.fleet import FleetRecommendation
 from enginelab.analysis.decisions.search import SearchRecommendation
 from enginelab.analysis.results import Results
 from enginelab.analysis.tables.bottlenecks import Bottleneck, bottleneck_of
+from enginelab.stats.bottlenecks.diagnoses import NoCause
 from enginelab.stats.ranking import as_speed, deciding_metric
 
 
@@ -15,6 +16,7 @@ from enginelab.stats.ranking import as_speed, deciding_metric
 class Causes:
     winner: Bottleneck
     runner_up: Bottleneck | None
+    is_of_a_twin: bool = False  # `winner` is the winner's engine as it ran alone, without replicas
 
 
 def causes_of(results: Results, decision: Decision[Recommendation]) -> Causes | None:
@@ -24,10 +26,9 @@ def causes_of(results: Results, decision: Decision[Recommendation]) -> Causes | 
         return None
     if isinstance(recommendation, FleetRecommendation):
         # The others lost on cost, which no bottleneck explains.
-        held = recommendation.leaders[0]
-        missed = recommendation.offer.supplies[held.arm].evidence.missed
-        in_order = [missed or held]
-    elif isinstance(recommendation, SearchRecommendation):
+        limit = _limit_of_a_fleet(results, recommendation)
+        return Causes(limit, None, is_of_a_twin=limit.cell.arm != recommendation.leading_arms[0])
+    if isinstance(recommendation, SearchRecommendation):
         # What limits an arm shows at the first load that it does not hold.
         cells = [capacity.over or capacity.held for capacity in recommendation.ranked]
         in_order = [cell for cell in cells if cell]
@@ -42,6 +43,17 @@ def causes_of(results: Results, decision: Decision[Recommendation]) -> Causes | 
         bottleneck_of(winner, arms[winner.arm]),
         bottleneck_of(runner_up, arms[runner_up.arm]) if runner_up else None,
     )
+
+
+def _limit_of_a_fleet(results: Results, recommendation: FleetRecommendation) -> Bottleneck:
+    """A router hides some causes, which the same engine shows where it also ran alone."""
+    offer = recommendation.offer
+    leader = offer.supplies[recommendation.leading_arms[0]]
+    alone = [one for one, many in offer.twins if many.arm == leader.arm and one.replicas_run == 1]
+    cells = (supply.evidence.over or supply.evidence.held for supply in (leader, *alone))
+    found = [bottleneck_of(cell, results.stored_arms[cell.arm]) for cell in cells if cell]
+    known = (bottleneck for bottleneck in found if not isinstance(bottleneck.diagnosis, NoCause))
+    return next(known, found[-1])
 
 
 def _others_by_speed(results: Results, decision: Decision[Recommendation]) -> list[Cell]:

@@ -32,6 +32,7 @@ class LoadEvidence:
     sure: Cell | None = None  # the heaviest that was within it in every trial
     reached: Cell | None = None  # the heaviest that was within it in some trial
     missed: Cell | None = None  # the lightest above those, which no trial met
+    over: Cell | None = None  # the load that ends its range, though one of its trials may have met the SLO
     findings: Sequence[Finding] = ()  # that keep the arm out of the ranking
     gap: Standing | None = None  # the arm's standing, if what it lacks turns out to matter
     surely_missed: Cell | None = None  # bounds the load, however that gap is filled
@@ -59,7 +60,7 @@ class Supply:
         """All that its fleet and its words depend on. Cells go by name, since other peers make them anew."""
         evidence = self.evidence
         gap = evidence.gap
-        cells = (evidence.held, evidence.reached or evidence.missed, gap and gap.cell)
+        cells = (evidence.held, evidence.reached or evidence.missed, evidence.over, gap and gap.cell)
         lack = gap and (gap.ground, repr(gap.findings), evidence.is_held_in_doubt)
         loads = (self.load, self.reached_load, self.possible_load)
         return self.arm, tuple(cell and cell.name for cell in cells), loads, self.is_valid, lack
@@ -158,6 +159,7 @@ def _of_search(capacity: search.Capacity) -> LoadEvidence:
             sure=cells.get(bracket.low),
             reached=cells.get(max((load for load, met in bracket.trials.items() if any(met)), default=0)),
             missed=_cell_above(capacity, bracket.high),
+            over=capacity.over,
             findings=capacity.findings,
         )
     if any(finding.severity is Severity.FAILS for finding in capacity.findings):
@@ -213,6 +215,7 @@ class _FixedLoads:
             sure=next(sure, None),
             reached=reached,
             missed=missed,
+            over=missed if reached is held else reached,
             surely_missed=missed,
             findings=held.disqualifiers if held else self._why_none_counts(),
         )

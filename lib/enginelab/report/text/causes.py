@@ -13,6 +13,9 @@ from enginelab.stats.slo import latency_of
 def cause_sentences(causes: Causes | None) -> list[str]:
     if not causes:
         return []
+    if causes.is_of_a_twin:
+        source = "What limits the replicas is read from the arm that ran one alone."
+        return [f"{source} {_what_holds_it_back(causes.winner)}"]
     lost = [_why_it_lost(causes.runner_up, causes.winner)] if causes.runner_up else []
     return [*lost, _what_holds_it_back(causes.winner)]
 

@@ -3,10 +3,12 @@
 from enginelab.analysis import stored_run
 from enginelab.analysis.checks import failures, gpu, load, quality, streams
 from enginelab.analysis.decisions.decision import Ground, Recommendation, Standing
+from enginelab.analysis.decisions.fleet import FleetRecommendation
 from enginelab.analysis.finding import Finding
 from enginelab.analysis.results import Results
 from enginelab.common.groups import group_by
 from enginelab.quality.score import Gap
+from enginelab.report.text.fleet_words import layout_words
 from enginelab.report.text.standings import why_not_placed
 from enginelab.report.text.words import all_named, few_arms_words, result_words
 
@@ -40,6 +42,8 @@ def _so_far(recommendation: Recommendation) -> str:
         return "So far nothing has met the latency target."
     verb = "leads" if len(arms) == 1 else "lead"
     result = result_words(recommendation.leaders[0])
+    if isinstance(recommendation, FleetRecommendation):
+        result = layout_words(recommendation.fleets[arms[0]])
     return f"Of what could be ranked so far, {all_named(arms)} {verb}, with {result}."
 
 

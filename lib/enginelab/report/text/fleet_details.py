@@ -66,8 +66,7 @@ def _assumptions(results: Results, recommendation: FleetRecommendation) -> Itera
 
 
 def _of_arm(results: Results, recommendation: FleetRecommendation, arm: str) -> Iterator[str]:
-    evidence = recommendation.offer.supplies[arm].evidence
-    over = evidence.missed if evidence.reached is evidence.held else evidence.reached
+    over = recommendation.offer.supplies[arm].evidence.over
     fleet = recommendation.fleets.get(arm)
     if not fleet:
         if over:
