@@ -63,7 +63,7 @@ def test_the_reference_names_every_bundled_study():
     assert resources.studies().keys() <= set(code_in(parsed(REFERENCE)))
 
 
-@pytest.mark.parametrize("name", ["pick-an-engine.md", "choose-a-quantization.md"])
+@pytest.mark.parametrize("name", ["pick-an-engine.md", "choose-a-quantization.md", "how-many-gpus.md"])
 def test_a_walkthrough_quotes_the_real_answer(name):
     text = (ROOT / "docs" / name).read_text(encoding="utf-8")
     assert QUOTATION.search(text)

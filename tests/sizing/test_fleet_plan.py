@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import deque
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from enginelab.serving.weights.config import known_config
 from enginelab.sizing.arrivals import LatencyLimit, Replica
 from enginelab.sizing.fleet import replicas_needed
 from enginelab.sizing.speed import prompt_and_step_s
-from helpers import cli
+from helpers import ROOT, cli
 
 pytestmark = pytest.mark.usefixtures("offline")
 
@@ -130,3 +131,9 @@ def test_the_highest_rate_agrees_with_a_simulated_engine(lengths, tolerance, lim
         return np.percentile(latencies_ms[limit.latency], limit.percentile)
 
     assert simulated_ms(1 - tolerance) < limit.limit_ms < simulated_ms(1 + tolerance)
+
+
+def test_the_walkthrough_quotes_the_real_table():
+    page = (ROOT / "docs" / "how-many-gpus.md").read_text(encoding="utf-8")
+    command, table = re.search(r"```sh\n./lab (plan .*?)```.*?```text\n(.*?)```", page, re.S).groups()
+    assert table in cli(*command.replace("\\\n", "").split()).stdout
