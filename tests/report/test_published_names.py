@@ -9,13 +9,14 @@ from test_secrets import around, page_text
 
 from enginelab import load_run
 from enginelab.claims.own_claims import read_claims
+from enginelab.common import resources
 from enginelab.importers.run import import_results
 from enginelab.report.site import _public_parameters, publish_runs
 from enginelab.store.allowlist import Hider
 from enginelab.store.directory import RunDirectory
 from enginelab.store.public_names import PublicNames
 from enginelab.store.records import Candidate, Manifest, TuningLog
-from enginelab.store.scrub import scrubbed_copy
+from enginelab.store.scrub import HIDDEN_NOTE, scrubbed_copy
 from enginelab.study.report_studies import ClaimsStudy
 from enginelab.study.schema import Study
 from helpers import DATA, everything_in, measure, study, trials_in
@@ -169,3 +170,11 @@ def test_a_copy_lacks_the_evidence_that_its_original_lacks(out):
     sweep(out, {"a": 5}, levels=[1], tokens=4)
     trials_in(out)[0].write_bytes(b"damaged")
     assert "damaged_trial" in scrubbed(out)[0].cells["flags"].iloc[0]
+
+
+def test_a_second_copy_hides_no_more_and_says_so_once(tmp_path):
+    scrubbed_copy(resources.examples()["example-fleet"], tmp_path / "first", Hider())
+    scrubbed_copy(tmp_path / "first", tmp_path / "second", Hider())
+    second = RunDirectory(tmp_path / "second")
+    assert second.manifest().notes.count(HIDDEN_NOTE) == 1
+    assert all("/CACHE/engines/llama.cpp-" in launch.command for launch in second.launches())

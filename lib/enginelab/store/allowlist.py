@@ -212,7 +212,7 @@ class Hider:
         ours = _OUR_FOLDERS.search(found[0])
         return (
             f"/CACHE{ours[0]}"
-            if ours and re.search("/enginelab/|/models--", found[0])
+            if ours and re.search("/enginelab/|/models--|^/CACHE/", found[0])
             else self.hide(found[0])
         )
 

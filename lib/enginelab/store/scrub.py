@@ -94,7 +94,7 @@ def _manifest(manifest: Manifest, damage: list[str], names: PublicNames, hider: 
         "conditions": hider.settings(manifest.conditions),
         "tokenizer": manifest.tokenizer and hider.model(manifest.tokenizer),
         "tuning": manifest.tuning and _tuning(manifest.tuning, names, hider),
-        "notes": [*damage, *notes, HIDDEN_NOTE],
+        "notes": [*damage, *(note for note in notes if note != HIDDEN_NOTE), HIDDEN_NOTE],
     }
     return Manifest.model_validate(shown)
 

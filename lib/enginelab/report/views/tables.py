@@ -114,6 +114,9 @@ def verdicts(run: RunTables) -> View:
     shown = [verdict for verdict in all_verdicts(run.results) if verdict.metric in known]
     if not shown:
         return View(markup.note("Nothing was measured that could be ranked."), data=run.verdicts)
+    if run.study.kind.searches_load and not any(verdict.ranking for verdict in shown):
+        said = "No load has two arms to rank, since a search repeats only the loads at each arm's own limit."
+        return View(markup.note(said), data=run.verdicts)
     by_point = group_by(shown, lambda verdict: verdict.point)
     rows = [
         {"Load": point.load, "Lengths": point.lengths}
