@@ -10,6 +10,7 @@ import pytest
 from enginelab.common import resources
 from enginelab.engines import ENGINES
 from enginelab.runner.preflight.dry_run import describe
+from enginelab.serving import router
 from enginelab.serving.runtimes import conda
 from enginelab.serving.weights import convert, hub
 from enginelab.study.files import load_study
@@ -55,9 +56,11 @@ def test_each_bundled_study(name, tmp_path):
     for engine in ENGINES.values():
         if engine.conda_specs:
             stand_in(conda.prefix(engine.conda_specs) / "bin" / engine.program[0])
-    calls = executed(text, tmp_path)
+    stand_in(router.prefix() / "bin" / "vllm-router")
+    calls = executed(f"{text}\nwait", tmp_path)  # replicas start in the background
     launches = [call for call in calls if call[0] != "hf"]
-    assert len(launches) == len([arm for arm in study.resolved_arms.values() if not arm.url])
+    launched = [arm for arm in study.resolved_arms.values() if not arm.url]
+    assert len(launches) == sum(arm.replica_count + bool(arm.router_policy) for arm in launched)
     for word in (word for launch in launches for word in launch):
         assert "$(" not in word
         assert not word.startswith("{") or json.loads(word)

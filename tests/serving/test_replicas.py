@@ -234,6 +234,7 @@ def test_only_a_replica_keeps_idle_connections_for_the_router(engine, tmp_path):
     assert "KEEP_ALIVE" not in command()
 
 
+@pytest.mark.usefixtures("bare_machine")
 def test_a_dry_run_shows_every_command_and_what_is_installed(tmp_path):
     arm = {"engine": "vllm", "tp": 2, "replicas": 2, "router": "cache_aware", "runtime": "docker"}
     parameters = study(tmp_path / "run", {"a": arm}, model="meta-llama/Llama-3.1-8B-Instruct")
