@@ -32,7 +32,8 @@ def test_the_engine_answers(name, tmp_path):
         try:
             wait_for(lambda: web.call(url + engine.ready_path).ok)
             then = text.partition("# then, beside it: ")[2].partition("\n")[0]
-            subprocess.run(["sh", "-c", then], cwd=tmp_path, check=True, timeout=120)
+            for _ in range(2):  # the second time, Ollama already holds the file
+                subprocess.run(["sh", "-c", then], cwd=tmp_path, check=True, timeout=120)
             body = {"model": "smollm2-135m-instruct", "prompt": "Hello", "max_tokens": 2}
             assert web.call(f"{url}/v1/completions", body, timeout_s=120).json()["choices"][0]["text"]
         finally:

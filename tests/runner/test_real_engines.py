@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
@@ -10,6 +11,7 @@ from enginelab.common import web
 from enginelab.runner.preflight.doctor import planned_workload
 from enginelab.runner.preflight.readiness import make_ready
 from enginelab.runner.trial.session import ArmSession
+from enginelab.serving.weights import convert, hub
 from enginelab.store.directory import RunDirectory
 from enginelab.study.files import load_study
 from enginelab.workloads.sources import Sources
@@ -42,6 +44,15 @@ def test_the_quick_starts_three_engines_do_equal_work(out):
     for arm in run.arms.values():  # Ollama's port is in its environment, not in its arguments
         port = re.search(r"(?:--port |127\.0\.0\.1:)(\d+)", arm.latest.command)[1]
         assert web.call(f"http://127.0.0.1:{port}/").status is None
+
+
+def test_ollama_serves_a_file_that_it_already_holds_under_another_name(out, tmp_path):
+    keys = {"model": MODEL, "runtime": "conda", "input_tokens": 8, "output_tokens": 2, "requests": 2}
+    measure(study(out, {"a": {"engine": "ollama"}}, concurrency=1, **keys))
+    converted = convert.path_of(hub.checkpoint(MODEL, None), "q8_0")
+    copy = shutil.copy(converted, tmp_path)
+    run = measure(study(tmp_path / "again", {"a": {"engine": "ollama", "gguf": copy}}, concurrency=1, **keys))
+    assert list(run.requests["ok"]) == [True, True]
 
 
 def test_the_planner_matches_llamacpps_own_log(out, tokenizer):

@@ -30,9 +30,17 @@ class Response:
 
 
 def call(
-    url: str, body: object = None, *, headers: Mapping[str, str] | None = None, timeout_s: float = 5
+    url: str,
+    body: object = None,
+    *,
+    headers: Mapping[str, str] | None = None,
+    timeout_s: float = 5,
+    head: bool = False,
 ) -> Response:
-    """GET, or POST a file or JSON. It uses no proxy and follows no redirect, so a key goes nowhere else."""
+    """GET or HEAD, or POST a file or JSON.
+
+    It uses no proxy and follows no redirect, so a key goes nowhere else.
+    """
     parts = urlsplit(url)
     sent = dict(headers or {})
     target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
@@ -45,7 +53,7 @@ def call(
         elif body is not None:
             connection.request("POST", target, json.dumps(body), sent | {"Content-Type": "application/json"})
         else:
-            connection.request("GET", target, headers=sent)
+            connection.request("HEAD" if head else "GET", target, headers=sent)
         response = connection.getresponse()
         if "event-stream" in response.getheader("Content-Type", ""):  # it may never end
             return Response(response.status, "")

@@ -89,7 +89,10 @@ def _load_model(url: str, config: ServerConfig) -> None:
     if not web.call(f"{url}/api/show", {"model": name}).ok:
         with file.open("rb") as weights:
             digest = f"sha256:{hashlib.file_digest(weights, 'sha256').hexdigest()}"
-        post(f"/api/blobs/{digest}", file)
+        blob_path = f"/api/blobs/{digest}"
+        # Ollama hangs up on the upload of a file that it already holds under another name.
+        if not web.call(url + blob_path, head=True).ok:
+            post(blob_path, file)
         post("/api/create", {"model": name, "files": {"model.gguf": digest}, "stream": False})
     post("/api/generate", {"model": name, "stream": False})  # with no prompt, this only loads it
 
